@@ -1,0 +1,1 @@
+"""CuTe's layout algebra, done once in Python. Needs neither torch nor CUDA."""
