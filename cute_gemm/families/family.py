@@ -1,0 +1,60 @@
+"""What the tuner and the torch functions may ask of a kernel family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from cute_gemm.families.space import Space
+    from cute_gemm.layout.banks import SharedAccess
+    from cute_gemm.problem import Problem
+    from cute_gemm.runtime.gpu import Gpu
+    from cute_gemm.runtime.launch import Launch, Matrix
+
+
+class Config(Protocol):
+    """A frozen choice of every parameter of one family."""
+
+    family: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        """Starts with the family's name and an underscore, and parses back to this config."""
+
+    @property
+    def knobs(self) -> dict[str, str | int]:
+        """The parameters, as optuna and `trials.csv` see them."""
+
+    @property
+    def threads(self) -> int: ...
+
+    @property
+    def shared_bytes(self) -> int: ...
+
+    @property
+    def accumulator(self) -> str: ...
+
+    def rejection(self, dtype: str, gpu: Gpu) -> str | None:
+        """Why this config cannot multiply `dtype` on `gpu`, or None."""
+
+    def __hash__(self) -> int: ...
+
+
+C = TypeVar("C", bound=Config)
+
+
+@dataclass(frozen=True)
+class Family(Generic[C]):
+    name: str
+    parse: Callable[[str], C]
+    # The most promising first. A choice of the user's that cannot run comes too, to be refused with its reason.
+    candidates: Callable[[Problem, Gpu, Space], Iterator[C]]
+    # For each factor, the configs that differ from the given one in that factor alone, and itself.
+    variations: Callable[[C, Space], dict[str, list[C]]]
+    estimate_us: Callable[[C, Problem, Gpu], float]
+    shared_accesses: Callable[[C, Problem], list[SharedAccess]]
+    source: Callable[[C, str, Gpu], str]
+    # Takes A, B, C and the number of blocks that the device holds at once.
+    launch: Callable[[C, Matrix, Matrix, Matrix, int], Launch]

@@ -1,0 +1,20 @@
+"""`cp.async`, `ldmatrix` and `mma.sync`: the kernel of templates/multistage.cuh, for sm_80 and later."""
+
+from cute_gemm.families.family import Family
+from cute_gemm.families.multistage.config import MultistageConfig
+from cute_gemm.families.multistage.estimate import estimate_us
+from cute_gemm.families.multistage.launch import launch
+from cute_gemm.families.multistage.plan import shared_accesses
+from cute_gemm.families.multistage.search import candidates, variations
+from cute_gemm.families.multistage.source import source
+
+MULTISTAGE = Family(
+    name=MultistageConfig.family,
+    parse=MultistageConfig.parse,
+    candidates=candidates,
+    variations=variations,
+    estimate_us=estimate_us,
+    shared_accesses=shared_accesses,
+    source=source,
+    launch=launch,
+)

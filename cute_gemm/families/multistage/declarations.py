@@ -1,0 +1,68 @@
+"""A config as the usual CuTe declarations, to paste into one's own kernel."""
+
+from pycute import Layout, composition
+
+from cute_gemm.families.multistage.config import MultistageConfig
+from cute_gemm.families.multistage.plan import epilogue_plan, operand_plan
+from cute_gemm.families.multistage.source import cpp_type, mma_atom
+from cute_gemm.layout.algebra import row_major
+from cute_gemm.layout.copies import row_threads
+from cute_gemm.layout.notation import layout_cpp
+from cute_gemm.layout.swizzle import Swizzle
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR
+
+
+def declarations(config: MultistageConfig, dtype: str) -> str:
+    m, n, k = config.tile
+    mma = config.mma
+    lines = [
+        f"// {config.name}",
+        "// Needs <cute/tensor.hpp>.",
+        "using namespace cute;",
+        f"using Element = {cpp_type(dtype)};",
+        f"using TileShape = Shape<Int<{m}>, Int<{n}>, Int<{k}>>;",
+        f"using TiledMma = decltype({mma.cpp(mma_atom(dtype, config.accumulator))});",
+        _row_copy("GlobalToShared", "SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>", config.threads, k, VECTOR),
+    ]
+    for operand, rows in (("A", m), ("B", n)):
+        plan = operand_plan(config, "A" if operand == "A" else "B")
+        reordered = operand == "B" and mma.reorders
+        atom = composition(plan.shared, (mma.tile[1] if reordered else 8, k))
+        lines += [
+            "",
+            *(["// Rows are stored in the permutation's order, so ldmatrix finds them adjacent."] * reordered),
+            _swizzled(f"SmemAtom{operand}", plan.swizzle, atom),
+            f"using SmemLayout{operand} = decltype(tile_to_shape(\n"
+            f"    SmemAtom{operand}{{}}, Shape<Int<{rows}>, Int<{k}>, Int<{config.stages}>>{{}}));",
+            f"using SharedToRegisters{operand} = decltype(make_tiled_copy_{operand}(\n"
+            f"    Copy_Atom<SM75_U32x{plan.matrices}_LDSM_N, Element>{{}}, TiledMma{{}}));",
+        ]
+    if staging := epilogue_plan(config).staging:
+        width = staging.from_shared.width
+        lines += [
+            "",
+            _swizzled("SmemLayoutC", staging.swizzle, row_major(*mma.tile[:2])),
+            "using RegistersToShared = decltype(make_tiled_copy_C(\n"
+            "    Copy_Atom<UniversalCopy<uint32_t>, Element>{}, TiledMma{}));",
+            _row_copy(
+                "SharedToGlobal",
+                f"UniversalCopy<uint{8 * ELEMENT_BYTES * width}_t>",
+                config.threads,
+                mma.tile[1],
+                width,
+            ),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _swizzled(name: str, swizzle: Swizzle, layout: Layout) -> str:
+    return f"using {name} = decltype(\n    {swizzle.composed_cpp(layout)});"
+
+
+def _row_copy(name: str, operation: str, threads: int, cols: int, width: int) -> str:
+    return (
+        f"using {name} = decltype(make_tiled_copy(\n"
+        f"    Copy_Atom<{operation}, Element>{{}},\n"
+        f"    {layout_cpp(row_major(*row_threads(threads, cols, width)))}{{}},\n"
+        f"    Layout<Shape<Int<1>, Int<{width}>>>{{}}));"
+    )

@@ -1,0 +1,39 @@
+"""A rough time for a conflict-free config. It ranks candidates; only measurements are reported."""
+
+from math import ceil
+
+from cute_gemm.families.multistage.config import MultistageConfig
+from cute_gemm.layout.banks import LINE_BYTES
+from cute_gemm.problem import ELEMENT_BYTES, Problem
+from cute_gemm.runtime.gpu import Gpu
+
+MMA_SYNC_FLOPS_PER_CLOCK = 2580  # an SM; where the peak is higher, only newer instructions reach it
+L2_BYTES_PER_CLOCK = 32  # an SM
+STEP_CLOCKS = 30  # the latency of ldmatrix
+BARRIER_CLOCKS = 40
+LAUNCH_US = 2.0
+
+
+def _overlapped(*times: float) -> float:
+    """Work on separate units overlaps, but never perfectly."""
+    return float(sum(time**3 for time in times) ** (1 / 3))
+
+
+def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
+    m, n, k = config.tile
+    warps_m, warps_n = config.mma.warps
+    tiles = ceil(config.tile_count(problem.m, problem.n) / gpu.sms)  # on the busiest SM
+    blocks = min(tiles, config.expected_blocks(gpu))  # they hide each other's waits
+    busy_schedulers = min(1, blocks * warps_m * warps_n / 4)
+
+    fragment_bytes = (m * warps_n + n * warps_m) * k * ELEMENT_BYTES
+    waits = gpu.memory_latency_clocks / (config.stages - 1) + BARRIER_CLOCKS + config.steps * STEP_CLOCKS
+    k_tile_clocks = _overlapped(
+        2 * m * n * k / min(gpu.tensor_flops_per_clock, MMA_SYNC_FLOPS_PER_CLOCK) / busy_schedulers,
+        (fragment_bytes + config.slot_bytes) / LINE_BYTES,
+        config.slot_bytes / L2_BYTES_PER_CLOCK,
+        waits / blocks,
+    )
+    epilogue_clocks = m * n * ELEMENT_BYTES / L2_BYTES_PER_CLOCK / blocks
+    sm_us = tiles * (ceil(problem.k / k) * k_tile_clocks + epilogue_clocks) / (1e3 * gpu.clock_ghz)
+    return LAUNCH_US + _overlapped(sm_us, problem.bytes / (1e3 * gpu.bandwidth_gbs))

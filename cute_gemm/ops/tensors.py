@@ -1,0 +1,34 @@
+"""How kernels see torch tensors."""
+
+import torch
+from torch import Tensor
+
+from cute_gemm.problem import VECTOR
+from cute_gemm.runtime.launch import Matrix
+
+TORCH_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+
+
+def has_aligned_rows(matrix: Tensor) -> bool:
+    """Whether 16-byte accesses can walk its rows where they lie."""
+    row_stride, col_stride = matrix.stride()
+    return col_stride == 1 and row_stride % VECTOR == 0 and matrix.data_ptr() % 16 == 0
+
+
+def with_aligned_rows(matrix: Tensor) -> Tensor:
+    return matrix if has_aligned_rows(matrix) else matrix.clone(memory_format=torch.contiguous_format)
+
+
+def as_matrix(matrix: Tensor) -> Matrix:
+    return Matrix(matrix.data_ptr(), matrix.stride(0), *matrix.shape)
+
+
+def may_overlap(first: Tensor, second: Tensor) -> bool:
+    """Whether the spans from first to last element meet."""
+    return first.data_ptr() < _end(second) and second.data_ptr() < _end(first)
+
+
+def _end(tensor: Tensor) -> int:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr() + (last + 1) * tensor.element_size()

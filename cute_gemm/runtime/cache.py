@@ -1,0 +1,39 @@
+"""Compiled kernels on disk, shared between processes."""
+
+import hashlib
+import os
+import uuid
+import zipfile
+from pathlib import Path
+
+from cute_gemm.runtime.compiler import Binary, compile_source, fingerprint
+
+FORMAT = 1
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CUTE_GEMM_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cute-gemm"
+
+
+def compile_cached(source: str, arch: str, *, precompile_headers: bool = False) -> Binary:
+    key = hashlib.sha256(f"{fingerprint()} {arch} {source}".encode()).hexdigest()[:32]
+    entry = cache_folder() / f"kernels-v{FORMAT}" / f"{key}.zip"
+    try:
+        with zipfile.ZipFile(entry) as archive:
+            return Binary(archive.read("gemm.cubin"), archive.read("ptxas.log").decode(), compile_seconds=None)
+    except (OSError, KeyError, zipfile.BadZipFile):  # absent, or damaged: a zip carries checksums
+        pass
+
+    binary = compile_source(source, arch, precompile_headers=precompile_headers)
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    draft = entry.with_suffix(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with zipfile.ZipFile(draft, "w") as archive:
+            for name, content in (("gemm.cu", source), ("gemm.cubin", binary.cubin), ("ptxas.log", binary.log)):
+                archive.writestr(name, content)
+        draft.replace(entry)  # atomic, so another process sees a whole entry or none
+    finally:
+        draft.unlink(missing_ok=True)
+    return binary

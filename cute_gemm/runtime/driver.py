@@ -1,0 +1,73 @@
+"""The CUDA driver, and what it says about a device."""
+
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver
+
+from cute_gemm.errors import CudaError, SetupError
+from cute_gemm.runtime.gpu import Gpu
+
+LEAST_DRIVER = 13_000  # cubins of NVRTC 13.0 load on no older one
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """A driver call's value, or its error raised."""
+    status, *values = result
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise CudaError(f"{status.name}: {driver.cuGetErrorString(status)[1].decode()}")
+    return values[0] if values else None
+
+
+def driver_version() -> int | None:
+    """The newest CUDA that the driver supports (13000 for 13.0), or None without a driver."""
+    try:
+        return int(checked(driver.cuDriverGetVersion()))
+    except RuntimeError:  # libcuda is absent, or is the toolkit's stub
+        return None
+
+
+def why_no_gpu() -> str | None:
+    if driver_version() is None:
+        return "no NVIDIA driver is installed"
+    try:
+        checked(driver.cuInit(0))
+    except CudaError as error:
+        return str(error)
+    return None
+
+
+def cuda_version_text(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def attribute(device: int, name: str) -> int:
+    key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(checked(driver.cuDeviceGetAttribute(key, device)))
+
+
+def device_uuid(device: int) -> str:
+    return bytes(checked(driver.cuDeviceGetUuid(device)).bytes).hex()
+
+
+@cache
+def read_gpu(device: int) -> Gpu:
+    checked(driver.cuInit(0))
+    if (version := driver_version() or 0) < LEAST_DRIVER:
+        raise SetupError(
+            f"the driver supports CUDA {cuda_version_text(version)}, and these kernels need "
+            f"{cuda_version_text(LEAST_DRIVER)}; install NVIDIA driver 580 or later"
+        )
+    transfers_per_second = 2 * 1e3 * attribute(device, "MEMORY_CLOCK_RATE")
+    return Gpu(
+        name=checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+        capability=10 * attribute(device, "COMPUTE_CAPABILITY_MAJOR") + attribute(device, "COMPUTE_CAPABILITY_MINOR"),
+        sms=attribute(device, "MULTIPROCESSOR_COUNT"),
+        shared_bytes_per_block=attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        threads_per_sm=attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR"),
+        blocks_per_sm=attribute(device, "MAX_BLOCKS_PER_MULTIPROCESSOR"),
+        clock_ghz=attribute(device, "CLOCK_RATE") / 1e6,
+        bandwidth_gbs=transfers_per_second * attribute(device, "GLOBAL_MEMORY_BUS_WIDTH") / 8e9,
+        l2_bytes=attribute(device, "L2_CACHE_SIZE"),
+        memory_bytes=int(checked(driver.cuDeviceTotalMem(device))),
+    )

@@ -1,0 +1,78 @@
+// From accumulator registers to C.
+#pragma once
+
+#include <cute/arch/copy.hpp>
+#include <cutlass/numeric_conversion.h>
+
+#include "partition.cuh"
+#include "tile_order.cuh"
+
+namespace cute_gemm {
+
+template <class Element, int Width>
+using Vector = uint_bit_t<Width * sizeof_bits_v<Element>>;
+
+// The accumulators behind one vector of adjacent columns, rounded to the output's type. The
+// conversion compiles to nothing only when the sums already have that type.
+template <class C, class Element, class Accumulator>
+CUTE_DEVICE auto pack(Accumulator const* tCrC, int vector) {
+  constexpr int Width = C::FromRegisters::Width;
+  cutlass::Array<Accumulator, Width> sums;
+  CUTE_UNROLL
+  for (int i = 0; i < Width; ++i) sums[i] = tCrC[typename C::Registers{}(vector * Width + i)];
+
+  Vector<Element, Width> packed;
+  auto rounded = cutlass::NumericArrayConverter<Element, Accumulator, Width>{}(sums);
+  memcpy(&packed, &rounded, sizeof(packed));
+  return packed;
+}
+
+// Straight from registers. Worth it when the permutation gives a thread 16 adjacent bytes.
+template <class C, class Element, class Accumulator>
+CUTE_DEVICE void store_direct(Accumulator const* tCrC, Matrix<Element> const& c, Corner corner) {
+  using Part = typename C::FromRegisters;
+  using Packed = Vector<Element, Part::Width>;
+  GlobalView<Part, C::Cols, Element> tCgC(c, corner.row, corner.col);
+
+  CUTE_UNROLL
+  for (int v = 0; v < Part::Count; ++v) {
+    Packed packed = pack<C, Element>(tCrC, v);
+    if (tCgC.contains(v)) *reinterpret_cast<Packed*>(tCgC(v)) = packed;
+  }
+}
+
+// Through shared memory, one permutation tile a round. The MMA leaves a thread with scraps of many
+// rows; they are written as they lie, and read back as whole rows for coalesced stores.
+template <class C, class Element, class Accumulator>
+CUTE_DEVICE void store_staged(Accumulator const* tCrC, Element* sC, Matrix<Element> const& c, Corner corner) {
+  using Scraps = typename C::FromRegisters;
+  using Rows = typename C::FromShared;
+  using Scrap = Vector<Element, Scraps::Width>;
+  using Row = Vector<Element, Rows::Width>;
+  SharedView<Scraps, typename C::Swizzle> tCsC;
+  SharedView<Rows, typename C::Swizzle> tRsC;
+  GlobalView<typename C::ToGlobal, C::Cols, Element> tRgC(c, corner.row, corner.col);
+
+  CUTE_UNROLL
+  for (int round = 0; round < C::ToGlobal::Count / Rows::Count; ++round) {
+    CUTE_UNROLL
+    for (int v = 0; v < Scraps::Count; ++v) {
+      UniversalCopy<Scrap>::copy(pack<C, Element>(tCrC, round * Scraps::Count + v),
+                                 *reinterpret_cast<Scrap*>(tCsC(sC, v)));
+    }
+    __syncthreads();  // a row holds scraps of other warps
+
+    Row tRrC[Rows::Count];
+    CUTE_UNROLL
+    for (int v = 0; v < Rows::Count; ++v) UniversalCopy<Row>::copy(*reinterpret_cast<Row*>(tRsC(sC, v)), tRrC[v]);
+    __syncthreads();  // the next round, or the next copy into the ring, may overwrite sC
+
+    CUTE_UNROLL
+    for (int v = 0; v < Rows::Count; ++v) {
+      int value = round * Rows::Count + v;
+      if (tRgC.contains(value)) *reinterpret_cast<Row*>(tRgC(value)) = tRrC[v];
+    }
+  }
+}
+
+}  // namespace cute_gemm

@@ -1,0 +1,203 @@
+// C = A * transpose(B) on sm_80 and later:
+//
+//   global --cp.async--> a ring of Stages slots --ldmatrix--> two sets of registers --mma.sync--> C
+//
+// Blocks are persistent, and the ring does not stop at the end of a tile of C: the next tile's
+// operands are already on their way while this one is stored.
+#pragma once
+
+#include <cute/arch/copy_sm75.hpp>
+#include <cute/arch/copy_sm80.hpp>
+#include <cute/arch/mma_sm80.hpp>
+
+#include "epilogue.cuh"
+#include "partition.cuh"
+#include "tile_order.cuh"
+
+namespace cute_gemm {
+
+template <class Element>
+struct Arguments {
+  Matrix<Element const> a;  // (M, K)
+  Matrix<Element const> b;  // (N, K)
+  Matrix<Element> c;        // (M, N)
+};
+
+// Global to shared. Walks this block's K tiles, one tile of C after another, ahead of the MMAs.
+template <class Config>
+class Loader {
+  using Element = typename Config::Element;
+  using Order = TileOrder<Config::TileM, Config::TileN>;
+  using A = typename Config::A;
+  using B = typename Config::B;
+
+ public:
+  CUTE_DEVICE Loader(Arguments<Element> const& args, Order const& order)
+      : args_(args), order_(order), tAgA(args.a, 0, 0), tBgB(args.b, 0, 0) {
+    start_tile();
+  }
+
+  // Starts the copies of the current K tile that belong to share `part` of `parts`.
+  CUTE_DEVICE void copy(Element* slot, int part = 0, int parts = 1) const {
+    copy_share<A>(tAgA, tAsA, slot, part, parts);
+    copy_share<B>(tBgB, tBsB, slot, part, parts);
+  }
+
+  // Closes the K tile's group of copies. Every K tile makes one, so that waits can count them.
+  CUTE_DEVICE void commit() {
+    cp_async_fence();
+    tAgA.move_right();
+    tBgB.move_right();
+    if ((k_left_ -= Config::TileK) <= 0) {
+      tile_ += gridDim.x;
+      start_tile();
+    }
+  }
+
+ private:
+  template <class Operand, class Global, class Shared>
+  CUTE_DEVICE static void copy_share(Global const& from, Shared const& to, Element* slot, int part, int parts) {
+    constexpr int Count = Operand::FromGlobal::Count;
+    CUTE_UNROLL
+    for (int v = 0; v < Count; ++v) {
+      if (v * parts / Count != part) continue;
+      // Outside the matrix this reads nothing and writes zeros, which add nothing to a sum.
+      SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint128_t>::copy(*reinterpret_cast<uint128_t const*>(from(v)),
+                                                       *reinterpret_cast<uint128_t*>(to(slot + Operand::Start, v)),
+                                                       from.contains(v));
+    }
+  }
+
+  CUTE_DEVICE void start_tile() {
+    // After the last tile, a window outside both matrices keeps the groups coming.
+    Corner corner = tile_ < order_.count() ? order_[tile_] : Corner{args_.a.rows, args_.b.rows};
+    tAgA = {args_.a, corner.row, 0};
+    tBgB = {args_.b, corner.col, 0};
+    k_left_ = args_.a.cols;
+  }
+
+  Arguments<Element> const& args_;
+  Order const& order_;
+  unsigned tile_ = blockIdx.x;
+  int k_left_;
+  GlobalView<typename A::FromGlobal, Config::TileK, Element const> tAgA;
+  GlobalView<typename B::FromGlobal, Config::TileK, Element const> tBgB;
+  SharedView<typename A::ToShared, typename A::Swizzle> tAsA;
+  SharedView<typename B::ToShared, typename B::Swizzle> tBsB;
+};
+
+// Shared to registers. A K tile is read in Steps steps; one is loaded while the one before is multiplied.
+template <class Operand, int Steps>
+class Fragments {
+  using Ldmatrix = typename Operand::Ldmatrix;
+  static constexpr int Loads = Operand::FromShared::Count / Steps;
+  static constexpr int Matrices = sizeof(typename Ldmatrix::DRegisters) / sizeof(uint32_t);
+
+ public:
+  template <class Element>
+  CUTE_DEVICE void load(Element const* slot, int step) {
+    CUTE_UNROLL
+    for (int i = 0; i < Loads; ++i) {
+      auto& row = *reinterpret_cast<uint128_t const*>(view_(slot + Operand::Start, step * Loads + i));
+      uint32_t* r = &registers_[step % 2][i * Matrices];
+      if constexpr (Matrices == 4) {
+        Ldmatrix::copy(row, r[0], r[1], r[2], r[3]);
+      } else {
+        Ldmatrix::copy(row, r[0], r[1]);
+      }
+    }
+  }
+
+  // The registers of one MMA: the `row`-th along M or N, and the `k`-th of the step.
+  CUTE_DEVICE uint32_t const* operator()(int step, int row, int k) const {
+    return &registers_[step % 2][typename Operand::Registers{}(row + k * Operand::Atoms)];
+  }
+
+ private:
+  SharedView<typename Operand::FromShared, typename Operand::Swizzle> view_;
+  uint32_t registers_[2][Loads * Matrices];
+};
+
+template <class Mma>
+CUTE_DEVICE void mma(float* c, uint32_t const* a, uint32_t const* b) {
+  Mma::fma(c[0], c[1], c[2], c[3], a[0], a[1], a[2], a[3], b[0], b[1], c[0], c[1], c[2], c[3]);
+}
+
+template <class Mma>
+CUTE_DEVICE void mma(half_t* sums, uint32_t const* a, uint32_t const* b) {
+  uint32_t c[2];  // two sums a register
+  memcpy(c, sums, sizeof(c));
+  Mma::fma(c[0], c[1], a[0], a[1], a[2], a[3], b[0], b[1], c[0], c[1]);
+  memcpy(sums, c, sizeof(c));
+}
+
+template <class Config>
+CUTE_DEVICE void multistage_gemm(Arguments<typename Config::Element> const& args) {
+  using Element = typename Config::Element;
+  using C = typename Config::C;
+  constexpr int Stages = Config::Stages, Steps = Config::Steps;
+  constexpr int MmaM = Config::A::Atoms, MmaN = Config::B::Atoms, MmaK = Config::TileK / Steps / 16;
+  constexpr int SlotSize = (Config::TileM + Config::TileN) * Config::TileK;
+  static_assert(Stages >= 2, "one slot is read while another is filled");
+  static_assert(Steps % 2 == 0, "each K tile must start in the first of the two register sets");
+
+  extern __shared__ __align__(128) char shared_memory[];
+  Element* ring = reinterpret_cast<Element*>(shared_memory);  // (A then B, Stages)
+
+  TileOrder<Config::TileM, Config::TileN> order(args.c.rows, args.c.cols);
+  Loader<Config> loader(args, order);
+  Fragments<typename Config::A, Steps> tCrA;
+  Fragments<typename Config::B, Steps> tCrB;
+
+  // Fill all slots but one, and load the first step's registers.
+  CUTE_NO_UNROLL
+  for (int slot = 0; slot < Stages - 1; ++slot) {
+    loader.copy(ring + slot * SlotSize);
+    loader.commit();
+  }
+  int read = 0, write = (Stages - 1) * SlotSize;
+  cp_async_wait<Stages - 2>();
+  __syncthreads();
+  tCrA.load(ring, 0);
+  tCrB.load(ring, 0);
+
+  for (unsigned tile = blockIdx.x; tile < order.count(); tile += gridDim.x) {
+    alignas(8) typename Config::Accumulator tCrC[4 * MmaM * MmaN] = {};  // (MMA, MMA_M, MMA_N)
+
+    CUTE_NO_UNROLL
+    for (int k_left = args.a.cols; k_left > 0; k_left -= Config::TileK) {
+      CUTE_UNROLL
+      for (int step = 0; step < Steps; ++step) {
+        if (step == Steps - 1) {
+          loader.commit();
+          // Stages - 1 K tiles are in flight, so the oldest has landed once Stages - 2 groups remain.
+          cp_async_wait<Stages - 2>();
+          __syncthreads();  // every warp's copies are visible, and the slot read last is free to refill
+          write = read;
+          read = read == (Stages - 1) * SlotSize ? 0 : read + SlotSize;
+        }
+        tCrA.load(ring + read, (step + 1) % Steps);
+        tCrB.load(ring + read, (step + 1) % Steps);
+
+        // Spread over the steps, copies leave room for ldmatrix in the queue that they share.
+        if (step < Steps - 1) loader.copy(ring + write, step, Steps - 1);
+
+        CUTE_UNROLL
+        for (int i = 0; i < MmaM * MmaN * MmaK; ++i) {
+          // Back and forth along M, so that each MMA reuses an operand of the one before.
+          int k = i / (MmaM * MmaN), n = i / MmaM % MmaN, m = n % 2 ? MmaM - 1 - i % MmaM : i % MmaM;
+          mma<typename Config::Mma>(&tCrC[4 * (m + MmaM * n)], tCrA(step, m, k), tCrB(step, n, k));
+        }
+      }
+    }
+
+    if constexpr (C::Staged) {
+      store_staged<C>(tCrC, ring + write, args.c, order[tile]);  // that slot is idle until the next step 0
+    } else {
+      store_direct<C>(tCrC, args.c, order[tile]);
+    }
+  }
+  cp_async_wait<0>();  // no copy may outlive the block's shared memory
+}
+
+}  // namespace cute_gemm
