@@ -1,0 +1,71 @@
+"""`python -m tuner`: sweep a GEMM's configs and write the report."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cute_gemm.cli import Parser, exit_status
+from cute_gemm.families.space import ACCUMULATORS
+from cute_gemm.problem import DTYPES, Problem, parse_extents
+from tuner.options import DEFAULT_SHAPE, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU
+
+
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="python -m tuner",
+        description="Builds CuTe GEMM configs, checks and times them against cuBLAS, and writes a report. "
+        "The same command again resumes. Without a GPU it reports what the compiler and the bank model know.",
+    )
+    problem = parser.add_argument_group("problem")
+    problem.add_argument("--shape", default=DEFAULT_SHAPE, metavar="MxNxK", help="default: %(default)s")
+    problem.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPES, help="default: %(default)s")
+
+    space = parser.add_argument_group("search space", "Each option narrows the search and the one-factor rows.")
+    space.add_argument("--family", metavar="NAME", help="default: all")
+    space.add_argument("--stages", default=(), metavar="3..5", help="a range, a list such as 3,5, or one count")
+    for option, metavar, description in (
+        ("--tile", "MxNxK", "block tiles"),
+        ("--warps", "MxN", "warps along M and N"),
+        ("--permutation", "MxNxK", "sizes such as 32x32x16, or an order of N such as '(2,4,4):(1,8,2)'"),
+        ("--swizzle", "B,M,S", "for A and B, on element offsets; B = 0 or none means no swizzle"),
+        ("--swizzle-b", "B,M,S", "for B alone"),
+        ("--swizzle-c", "B,M,S", "for the epilogue; direct stores from registers"),
+    ):
+        space.add_argument(option, default=[], nargs="+", action="extend", metavar=metavar, help=description)
+    space.add_argument(
+        "--accumulator", default="fp32", type=str.lower, choices=ACCUMULATORS, help="default: %(default)s"
+    )
+
+    run = parser.add_argument_group("run")
+    run.add_argument(
+        "--trials",
+        type=int,
+        metavar="N",
+        help=f"distinct configs to search; default: {DEFAULT_TRIALS}, or {DEFAULT_TRIALS_WITHOUT_GPU} without a GPU",
+    )
+    run.add_argument("--arch", metavar="sm_90", help="what to compile for when no such GPU is here; default: sm_90")
+    run.add_argument("--out", default="reports", type=Path, metavar="DIR", help="default: %(default)s")
+    run.add_argument("--seed", default=0, type=int, metavar="N", help="of the search; default: %(default)s")
+    run.add_argument("--fresh", action="store_true", help="measure anew; the old journal is set aside")
+    return parser
+
+
+def run(arguments: Sequence[str] | None) -> int:
+    options = vars(make_parser().parse_args(arguments))
+    m, n, k = parse_extents(options.pop("shape"), "MxNxK")
+    problem = Problem(m, n, k, options.pop("dtype"))
+
+    from tuner.job import tune  # late, so that --help is instant
+    from tuner.report.answer import summary
+
+    result = tune(problem, **options)
+    print(summary(result))
+    return 0 if result.findings.centre else 1
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_status("tuner", lambda: run(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

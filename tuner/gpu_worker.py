@@ -1,0 +1,72 @@
+"""The tuner's handle on the GPU. One illegal access poisons a CUDA context, so it lives in a worker."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from cute_gemm.errors import CudaError, SetupError
+from cute_gemm.problem import Problem
+from cute_gemm.runtime.driver import device_uuid, read_gpu
+from tuner.builder import Built
+from tuner.limits import least_possible_us
+from tuner.trial import Status, Trial
+from tuner.worker import Worker, WorkerDiedError
+
+START_SECONDS = 300
+BASE_SECONDS = 30
+SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
+
+
+def _prepare(problem: Problem, device: int) -> None:
+    from tuner.measure.rig import rig  # here, so that only the worker pays for torch
+
+    try:
+        rig(problem, device)
+    except RuntimeError as error:
+        raise SetupError(f"cannot time {problem}: {_first_line(error)}") from None
+
+
+def _measure(problem: Problem, device: int, builds: list[Built], rounds: int) -> list[Trial]:
+    from tuner.measure.rig import rig
+
+    try:
+        return rig(problem, device).measure(builds, rounds)
+    except RuntimeError as error:  # torch's own classes would import torch in the parent
+        raise CudaError(_first_line(error)) from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+class GpuWorker:
+    def __init__(self, problem: Problem, device: int) -> None:
+        self._problem, self._device = problem, device
+        self._launch_seconds = SLOWEST * least_possible_us(problem, read_gpu(device)) / 1e6
+        self._worker = Worker()
+        # Two jobs that time at once both pick wrong winners.
+        self._turn = FileLock(Path(tempfile.gettempdir()) / f"cute-gemm-{os.getuid()}-{device_uuid(device)}.lock")
+
+    def prepare(self) -> None:
+        if not self._worker.running:
+            with self._turn:
+                self._worker.call(_prepare, self._problem, self._device, timeout=START_SECONDS)
+
+    def measure(self, builds: list[Built], rounds: int) -> list[Trial]:
+        self.prepare()
+        timeout = BASE_SECONDS + len(builds) * (1 + rounds * self._launch_seconds)
+        try:
+            with self._turn:
+                return self._worker.call(_measure, self._problem, self._device, builds, rounds, timeout=timeout)
+        except (CudaError, WorkerDiedError, TimeoutError) as error:
+            self._worker.stop(grace=0)
+            if len(builds) > 1:  # find the culprit
+                return [trial for built in builds for trial in self.measure([built], rounds)]
+            status = Status.TIMEOUT if isinstance(error, TimeoutError) else Status.FAULT
+            return [replace(builds[0].trial, status=status, reason=str(error))]
+
+    def close(self) -> None:
+        self._worker.stop(grace=0)

@@ -1,0 +1,24 @@
+"""What the hardware allows a problem: how much data a fair timing needs, and how fast is too fast."""
+
+from cute_gemm.problem import Problem
+from cute_gemm.runtime.gpu import Gpu
+
+MAX_INPUT_SETS = 512
+BOOST = 1.3  # consumer cards run well above the clock that they report
+
+
+def input_sets(problem: Problem, gpu: Gpu) -> int:
+    """Enough copies of the operands that each has left the L2 before its turn comes again."""
+    return min(MAX_INPUT_SETS, 2 * gpu.l2_bytes // problem.bytes + 1)
+
+
+def least_possible_us(problem: Problem, gpu: Gpu) -> float:
+    """A time below this is a fault in the measurement."""
+    compute = problem.flops / (gpu.sms * gpu.tensor_flops_per_clock * BOOST * gpu.clock_ghz * 1e3)
+    uncached_bytes = problem.bytes - gpu.l2_bytes / input_sets(problem, gpu)
+    return max(compute, uncached_bytes / (gpu.bandwidth_gbs * 1e3))
+
+
+def memory_needed(problem: Problem, gpu: Gpu) -> int:
+    """The timed sets, the check's operands with their fp32 copies, and its fp32 temporaries."""
+    return (input_sets(problem, gpu) + 3) * problem.bytes + 8 * 4 * problem.m * problem.n

@@ -1,0 +1,1 @@
+"""Checking and timing. These modules import torch, and run in the process that owns the GPU."""

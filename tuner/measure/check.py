@@ -1,0 +1,103 @@
+"""Is a kernel's result right? Every element is judged, against fp32 and against cuBLAS."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import ceil, sqrt
+
+import torch
+from torch import Tensor
+
+from cute_gemm.layout.mma import ATOM
+from cute_gemm.ops.tensors import TORCH_DTYPES
+from cute_gemm.problem import VECTOR, Problem
+
+Product = Callable[[Tensor, Tensor, Tensor], object]  # reads A (M, K) and B (N, K), writes C (M, N)
+GUARD_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fault: str | None
+    error: float  # |out - fp32| / |fp32|, in Frobenius norms
+    cublas_error: float
+    bound_used: float  # by the worst element; 1 is the limit
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Keeps TF32 and 16-bit split-K sums out of the references, or they could be the wrong side."""
+    backend = torch.backends.cuda.matmul
+    flags = ("allow_tf32", "allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
+    before = {flag: getattr(backend, flag) for flag in flags}
+    try:
+        for flag in flags:
+            setattr(backend, flag, False)
+        yield
+    finally:
+        for flag, value in before.items():
+            setattr(backend, flag, value)
+
+
+def error_bound(a: Tensor, b: Tensor, exact: Tensor, accumulator: str) -> Tensor:
+    """How far each element may lie from `exact`, for operands of independent values around zero."""
+    k = a.shape[1]
+    additions = ceil(k / ATOM[2])
+    if accumulator == "fp32":
+        # Tensor cores truncate, so their errors add up. The 16 covers those inside one instruction.
+        drift = (additions + 16) * torch.finfo(torch.float32).eps
+    else:
+        # fp16 sums are rounded to nearest, so their errors make a random walk.
+        drift = sqrt(additions) * torch.finfo(torch.float16).eps
+    # A running sum strays from the straight line to its end by about the root of its terms' squares.
+    stray = torch.outer(a.norm(dim=1, dtype=torch.float32), b.norm(dim=1, dtype=torch.float32) / sqrt(k))
+    output = torch.finfo(a.dtype)
+    rounding = output.eps / 2
+    return (rounding + drift) * exact.abs() + 2 * drift * stray + rounding * output.smallest_normal
+
+
+def judge(out: Tensor, a: Tensor, b: Tensor, accumulator: str = "fp32") -> Verdict:
+    with _full_precision():
+        exact = torch.matmul(a.float(), b.float().T)
+        cublas = torch.matmul(a, b.T).float()
+    bound = error_bound(a, b, exact, accumulator)
+    difference = out - exact
+    used = difference.abs() / bound
+    fault = _worst(used, out, exact, "fp32")
+    # cuBLAS may itself be one bound from the truth.
+    fault = fault or _worst((out - cublas).abs() / (2 * bound), out, cublas, "cuBLAS")
+    scale = exact.norm()
+    return Verdict(fault, float(difference.norm() / scale), float((cublas - exact).norm() / scale), float(used.max()))
+
+
+def _worst(used: Tensor, out: Tensor, expected: Tensor, reference: str) -> str | None:
+    if used.max() <= 1:  # false for NaN, the mark of an element never written
+        return None
+    row, col = divmod(int(used.nan_to_num(nan=torch.inf).argmax()), out.shape[1])
+    return (
+        f"{int((~(used <= 1)).sum()):,} of {used.numel():,} elements are outside the bound; "
+        f"C[{row}, {col}] is {float(out[row, col]):.6g} where {reference} gives {float(expected[row, col]):.6g}"
+    )
+
+
+def random_operands(problem: Problem, generator: torch.Generator, *sets: int) -> tuple[Tensor, Tensor]:
+    a, b = (
+        torch.randn(
+            *sets, rows, problem.k, dtype=TORCH_DTYPES[problem.dtype], device=generator.device, generator=generator
+        )
+        for rows in (problem.m, problem.n)
+    )
+    return a, b
+
+
+def check(product: Product, problem: Problem, generator: torch.Generator, accumulator: str = "fp32") -> Verdict:
+    """Runs `product` on fresh random operands, into an output that is poisoned inside and all around."""
+    a, b = random_operands(problem, generator)
+    frame = a.new_full((problem.m + 2 * GUARD_ROWS, problem.n + VECTOR), torch.nan)
+    out = frame[GUARD_ROWS:-GUARD_ROWS, : problem.n]
+    product(a, b, out)
+    verdict = judge(out, a, b, accumulator)
+    out.fill_(torch.nan)
+    if not frame.isnan().all():
+        return Verdict("it wrote outside the output", verdict.error, verdict.cublas_error, verdict.bound_used)
+    return verdict

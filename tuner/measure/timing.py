@@ -1,0 +1,99 @@
+"""Timing by CUDA graphs, over more data than the L2 holds, with contenders interleaved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cute_gemm.problem import Problem
+from cute_gemm.runtime.gpu import Gpu
+from tuner.limits import input_sets
+from tuner.measure.check import Product, random_operands
+from tuner.trial import Timing
+
+SAMPLE_US = 1000  # long enough that the cost of starting a graph does not show
+MAX_LAUNCHES = 512
+
+
+@dataclass(frozen=True)
+class Contender:
+    graph: torch.cuda.CUDAGraph
+    launches: int
+
+
+class Stopwatch:
+    """Every contender runs on the same random inputs and preallocated outputs."""
+
+    def __init__(self, problem: Problem, gpu: Gpu, generator: torch.Generator) -> None:
+        sets = input_sets(problem, gpu)
+        a, b = random_operands(problem, generator, sets)
+        self._sets = list(zip(a, b, a.new_empty(sets, problem.m, problem.n), strict=True))
+        self._stream = torch.cuda.Stream()
+        # Until cuBLAS is timed, all that is known is that a launch takes time.
+        self._launches = sets
+        first_look = min(timing.median for timing in self.race(self._capture_cublas(), rounds=3))
+        self._launches = sets * ceil(min(MAX_LAUNCHES, SAMPLE_US / first_look) / sets)
+        self._cublas = self._capture_cublas()
+
+    def time(self, products: Sequence[Product], rounds: int) -> tuple[list[Timing], Timing]:
+        """The products' times, and that of torch's faster cuBLAS back end in the same rounds."""
+        timings = self.race([*map(self._capture, products), *self._cublas], rounds)
+        return timings[: len(products)], min(timings[len(products) :], key=lambda timing: timing.median)
+
+    def race(self, contenders: Sequence[Contender], rounds: int) -> list[Timing]:
+        # Nothing waits until the end, so the host stays ahead and its delays fall outside the samples.
+        for contender in contenders:
+            contender.graph.replay()
+        samples: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in contenders]
+        shuffler = np.random.default_rng(0)
+        start = _mark()
+        for _ in range(rounds):
+            for index in shuffler.permutation(len(contenders)):  # a card's clock follows what ran last
+                contenders[index].graph.replay()
+                end = _mark()
+                samples[index].append((start, end))
+                start = end
+        start.synchronize()
+        return [
+            _summary([1e3 * begin.elapsed_time(end) / contender.launches for begin, end in events])
+            for contender, events in zip(contenders, samples, strict=True)
+        ]
+
+    def _capture(self, product: Product) -> Contender:
+        graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            product(*self._sets[0])  # cuBLAS makes its handle and workspace on a first call
+            # Not torch.cuda.graph(), which would collect garbage and empty the allocator's cache each time.
+            graph.capture_begin()
+            for launch in range(self._launches):
+                product(*self._sets[launch % len(self._sets)])
+            graph.capture_end()
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return Contender(graph, self._launches)
+
+    def _capture_cublas(self) -> list[Contender]:
+        def product(a: Tensor, b: Tensor, c: Tensor) -> None:
+            torch.matmul(a, b.T, out=c)
+
+        before = torch.backends.cuda.preferred_blas_library()
+        contenders = []
+        for library in ("cublas", "cublaslt"):
+            torch.backends.cuda.preferred_blas_library(library)
+            contenders.append(self._capture(product))
+        torch.backends.cuda.preferred_blas_library(before)
+        return contenders
+
+
+def _mark() -> torch.cuda.Event:
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
+def _summary(samples: list[float]) -> Timing:
+    low, median, high = np.percentile(samples, (10, 50, 90))
+    return Timing(float(median), float(high - low))

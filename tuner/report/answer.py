@@ -1,0 +1,69 @@
+"""The top of the report, and the lines that the command prints."""
+
+from tuner.report.markdown import Blocks, code, counted, microseconds, table, ways_text
+from tuner.result import Result
+from tuner.trial import Trial
+
+NO_WINNER = "No config passed its check and its timing."
+
+
+def _standing(best: Trial) -> str:
+    assert best.cublas is not None
+    verdict = "a tie" if best.timing.ties(best.cublas) else "a win" if best.timing.beats(best.cublas) else "a loss"
+    return f"{best.cublas.median / best.timing.median:.2f}x the speed of cuBLAS, {verdict}"
+
+
+def _call(best: Trial) -> str:
+    return f'cute_gemm.matmul(a, w.T, config="{best.config}")'
+
+
+def summary(result: Result) -> str:
+    lines = [NO_WINNER]
+    if best := result.findings.confirmation:
+        lines = [f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}", _call(best)]
+    elif result.unmeasured:
+        built = sum(not trial.failed for trial in result.findings.trials.values())
+        lines = [f"Compiled {counted(built, 'config')} for {result.gpu.arch}; nothing was timed."]
+    return "\n".join([*lines, f"Report: {result.folder / 'report.md'}"])
+
+
+def answer(result: Result) -> Blocks:
+    problem, findings = result.problem, result.findings
+    yield f"# {problem} {'for' if result.unmeasured else 'on'} {result.gpu.name}"
+    if result.unmeasured:
+        yield (
+            f"**Nothing was run or timed** ({result.unmeasured}). Registers and spills come from the compiler. "
+            "Conflicts and occupancy are predicted."
+        )
+        yield f"The tables vary one thing at a time around the cost model's choice, {code(findings.centre)}."
+        return
+    best = findings.confirmation
+    if best is None or best.cublas is None:
+        yield f"**{NO_WINNER}** The reasons are below."
+        return
+
+    yield f"**Best config:** {code(best.config)}, at **{_standing(best)}**."
+    yield table(
+        [
+            {
+                "": name,
+                "Time": microseconds(timing),
+                "TFLOP/s": f"{problem.flops / timing.median / 1e6:,.1f}",
+                "GB/s": f"{problem.bytes / timing.median / 1e3:,.0f}",
+                "Error against fp32": f"{error:.2e}",
+            }
+            for name, timing, error in (
+                ("Best config", best.timing, best.error),
+                ("cuBLAS", best.cublas, best.cublas_error),
+            )
+        ]
+    )
+    yield f"```python\nc = {_call(best)}  # a is {problem.m}x{problem.k}, w is {problem.n}x{problem.k}\n```"
+    winner = findings.trials[best.config]
+    rivals = [findings.trials[name] for name in findings.raced if name != best.config]
+    ties = sum(rival.ok and rival.timing.ties(winner.timing) for rival in rivals)
+    yield (
+        f"Timed side by side with {counted(len(rivals), 'other config')}, it ties with {ties or 'none'} of them. "
+        f"It takes {best.registers} registers a thread and {best.shared_bytes:,} bytes of shared memory a block, "
+        f"and runs {counted(best.blocks_per_sm or 0, 'block')} an SM. Bank conflicts: {ways_text(best.conflict_ways)}."
+    )

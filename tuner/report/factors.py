@@ -1,0 +1,118 @@
+"""One section for each factor that was varied alone around the winner."""
+
+from dataclasses import dataclass
+
+from cute_gemm.families import FAMILIES, parse_config
+from tuner.report import pictures
+from tuner.report.markdown import Blocks, code, comparison, listing, table, ways_text
+from tuner.result import Result
+from tuner.trial import Trial
+
+CONFLICTS = ("Conflict", "Excess wavefronts")
+
+
+@dataclass(frozen=True)
+class Factor:
+    title: str
+    heading: str
+    note: str
+    columns: tuple[str, ...]
+
+
+FACTORS = {
+    "swizzle": Factor(
+        "Swizzle of A and B",
+        "B,M,S",
+        "`Swizzle<B,M,S>` acts on element offsets here, not bytes. `0,0,0` is no swizzle.",
+        CONFLICTS,
+    ),
+    "swizzle_c": Factor(
+        "Swizzle of the epilogue",
+        "B,M,S",
+        "`direct` skips shared memory and stores from registers, as many adjacent columns as a thread holds. "
+        "A reordering of N exists for that purpose, so the other rows drop it unless it was asked for.",
+        ("Permutation", *CONFLICTS),
+    ),
+    "stages": Factor(
+        "Stages",
+        "Stages",
+        "Each stage puts one more K tile in flight, and takes shared memory that another block could use.",
+        ("Shared memory, bytes", "Registers", "Spilled bytes", "Blocks an SM", "Occupancy"),
+    ),
+    "permutation": Factor(
+        "MMA permutation",
+        "MxNxK",
+        "The permutation sizes the epilogue's tile, so each row has the epilogue that suits it: direct stores "
+        "where N is reordered, and otherwise the conflict-free swizzle for its row length.",
+        ("Shared-memory instructions", "Epilogue", "Conflict", "Registers"),
+    ),
+}
+
+
+def factors(result: Result) -> Blocks:
+    findings = result.findings
+    for knob, names in findings.factors.items():
+        factor = FACTORS[knob]
+        centre = findings.trials[findings.centre or ""]
+        trials = {_label(name, knob): findings.trials[name] for name in names}
+        yield f"## {factor.title}"
+        yield factor.note
+        if timed := {label: trial for label, trial in trials.items() if trial.ok}:
+            yield pictures.factor_bars(timed, centre, factor.heading, result.folder / f"{knob}.png")
+            yield _finding(timed, centre, _label(centre.config, knob))
+        yield table([_row(result, factor, label, trial, centre) for label, trial in trials.items()])
+
+
+def _label(name: str, knob: str) -> str:
+    knobs = parse_config(name).knobs
+    if knob == "swizzle" and knobs["swizzle_b"] != knobs[knob]:
+        return f"A {knobs[knob]}; B {knobs['swizzle_b']}"
+    return str(knobs[knob])
+
+
+def _finding(timed: dict[str, Trial], centre: Trial, chosen: str) -> str:
+    others = {label: trial.timing for label, trial in timed.items() if trial is not centre}
+    sentences = [f"The best config has {code(chosen)}."]
+    if ties := [code(label) for label, timing in others.items() if timing.ties(centre.timing)]:
+        sentences.append(f"It ties with {listing(ties)}.")
+    if faster := [code(label) for label, timing in others.items() if timing.beats(centre.timing)]:
+        sentences.append(f"In the last race it lost to {listing(faster)}.")
+    if slower := {label: timing for label, timing in others.items() if centre.timing.beats(timing)}:
+        worst = max(slower, key=lambda label: slower[label].median)
+        sentences.append(f"The slowest choice, {code(worst)}, takes {comparison(slower[worst], centre.timing)}.")
+    return " ".join(sentences)
+
+
+def _row(result: Result, factor: Factor, label: str, trial: Trial, centre: Trial) -> dict[str, object]:
+    row: dict[str, object] = {factor.heading: f"**{code(label)}**" if trial is centre else code(label)}
+    if trial.failed:
+        return (
+            row | dict.fromkeys(_time_columns(centre, centre), "") | {factor.columns[0]: f"{trial.status}: see below"}
+        )
+    config = parse_config(trial.config)
+    accesses = FAMILIES[config.family].shared_accesses(config, result.problem)
+    figures = {
+        "Conflict": ways_text(trial.conflict_ways),
+        "Excess wavefronts": f"{trial.excess_wavefronts:,}",
+        "Shared memory, bytes": f"{trial.shared_bytes:,}",
+        "Registers": trial.registers,
+        "Spilled bytes": trial.spill_bytes,
+        "Blocks an SM": trial.blocks_per_sm,
+        "Occupancy": f"{trial.occupancy:.0%}",
+        "Shared-memory instructions": ", ".join(
+            dict.fromkeys(code(a.instruction) for a in accesses if a.follows_banks)
+        ),
+        "Permutation": code(config.knobs["permutation"]),
+        "Epilogue": code(config.knobs["swizzle_c"]),
+    }
+    return row | _time_columns(trial, centre) | {column: figures[column] for column in factor.columns}
+
+
+def _time_columns(trial: Trial, centre: Trial) -> dict[str, object]:
+    if not trial.ok:
+        return {}
+    return {
+        "Time, µs": f"{trial.timing.median:,.2f}",
+        "Spread": f"{trial.timing.spread:.2f}",
+        "Against the best": "" if trial is centre else comparison(trial.timing, centre.timing),
+    }

@@ -1,0 +1,41 @@
+"""Markdown's small parts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tabulate import tabulate
+
+from tuner.trial import Timing
+
+Blocks = Iterable[str]
+
+
+def code(text: object) -> str:
+    """Text that stays text, inside a table too."""
+    return "`" + " ".join(str(text).replace("`", "'").replace("|", "\\|").split()) + "`"
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> str:
+    return tabulate(rows, headers="keys", tablefmt="pipe", disable_numparse=True)
+
+
+def listing(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def microseconds(timing: Timing) -> str:
+    return f"{timing.median:,.2f} µs (spread {timing.spread:.2f})"
+
+
+def ways_text(ways: int | None) -> str:
+    return "none" if ways == 1 else f"{ways}-way"
+
+
+def comparison(timing: Timing, other: Timing) -> str:
+    """How `timing` stands against `other`."""
+    if timing.ties(other):
+        return "tie"
+    return f"{abs(timing.median / other.median - 1):.1%} {'less' if timing.beats(other) else 'more'} time"

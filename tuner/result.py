@@ -1,0 +1,71 @@
+"""What a sweep returns."""
+
+from dataclasses import asdict, dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from cute_gemm.families import Config, parse_config
+from cute_gemm.problem import Problem
+from cute_gemm.runtime.gpu import Gpu
+from tuner.sweep import Findings
+from tuner.trial import Trial
+
+COUNTS = (
+    "conflict_ways",
+    "excess_wavefronts",
+    "ideal_wavefronts",
+    "shared_bytes",
+    "registers",
+    "spill_bytes",
+    "blocks_per_sm",
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    problem: Problem
+    gpu: Gpu
+    unmeasured: str | None  # why nothing was timed
+    findings: Findings
+    folder: Path
+    command: str
+    versions: dict[str, str]
+    day: date
+    seconds: float
+    cores: int
+    resumed: int  # trials that came from the journal
+
+    @property
+    def best(self) -> Config | None:
+        """Ready for `cute_gemm.matmul(..., config=)`. None if nothing was timed."""
+        confirmation = self.findings.confirmation
+        return parse_config(confirmation.config) if confirmation else None
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row a config, as in trials.csv: the winner, then the others by latency."""
+        table = pd.DataFrame(map(self._row, self.findings.trials.values()))
+        table = table.astype(dict.fromkeys(COUNTS, "Int64")).sort_values(["latency_us", "status", "config"])
+        others = table["config"] != self.findings.centre
+        return pd.concat([table[~others], table[others]], ignore_index=True)
+
+    def _row(self, trial: Trial) -> dict[str, object]:
+        config = parse_config(trial.config)
+        figures = {name: float("nan") if value is None else value for name, value in asdict(trial).items()}
+        for name in ("config", "status", "reason", "latency", "cublas"):
+            del figures[name]
+        return {
+            "config": trial.config,
+            "family": config.family,
+            "status": trial.status.value,
+            **config.knobs,
+            "latency_us": trial.latency.median if trial.latency else float("nan"),
+            "spread_us": trial.latency.spread if trial.latency else float("nan"),
+            "cublas_us": trial.cublas.median if trial.cublas else float("nan"),
+            "raced": trial.config in self.findings.raced,
+            **figures,
+            "reason": trial.reason,
+        }

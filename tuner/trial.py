@@ -1,0 +1,76 @@
+"""What is known about one config."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    OK = "ok"  # passed its check, and was timed
+    COMPILED = "compiled"  # built, with no GPU to run it on
+    REFUSED = "refused"  # broke a rule, and was never compiled
+    BUILD_FAILED = "build_failed"
+    WRONG = "wrong"
+    FAULT = "fault"
+    TIMEOUT = "timeout"
+    IMPLAUSIBLE = "implausible"  # timed faster than the hardware can be
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Microseconds a launch: the median, and the distance from the 10th to the 90th percentile."""
+
+    median: float
+    spread: float
+
+    def ties(self, other: "Timing") -> bool:
+        return abs(self.median - other.median) <= max(self.spread, other.spread)
+
+    def beats(self, other: "Timing") -> bool:
+        return self.median < other.median and not self.ties(other)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A figure that was not measured is None."""
+
+    config: str
+    status: Status
+    reason: str = ""
+    # From the bank model.
+    conflict_ways: int | None = None
+    excess_wavefronts: int | None = None
+    ideal_wavefronts: int | None = None
+    # From the compiler.
+    shared_bytes: int | None = None
+    registers: int | None = None
+    spill_bytes: int | None = None
+    blocks_per_sm: int | None = None
+    occupancy: float | None = None
+    compile_s: float | None = None
+    # From the GPU.
+    error: float | None = None
+    cublas_error: float | None = None
+    bound_used: float | None = None
+    latency: Timing | None = None
+    cublas: Timing | None = None
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Trial":
+        typed: dict[str, Any] = {key: Timing(**fields[key]) for key in ("latency", "cublas") if fields[key]}
+        typed["status"] = Status(fields["status"])
+        return cls(**fields | typed)
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.OK
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in (Status.OK, Status.COMPILED)
+
+    @property
+    def timing(self) -> Timing:
+        """The latency of a trial that is known to have one."""
+        assert self.latency is not None
+        return self.latency
