@@ -1,0 +1,13 @@
+"""Building C++ for this machine's CPU."""
+
+import subprocess
+
+from cute_gemm.runtime.compiler import include_folders
+
+
+def compile_for_host(source, output, *flags):
+    includes = [f"-I{folder}" for folder in include_folders()]
+    command = ["g++", "-std=c++17", "-w", *includes, *map(str, flags), "-x", "c++", "-", "-o", str(output)]
+    built = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
+    assert built.returncode == 0, built.stderr[:4000]
+    return output

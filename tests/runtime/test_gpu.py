@@ -1,0 +1,64 @@
+import ctypes
+
+import pytest
+
+from cute_gemm.errors import CudaError, UsageError
+from cute_gemm.families import parse_config
+from cute_gemm.gemm import Gemm, build
+from cute_gemm.runtime.driver import read_gpu
+from cute_gemm.runtime.gpu import Gpu
+from cute_gemm.runtime.launch import Kernel, Launch, Matrix
+from tests.samples import CLASSIC, CONFIGS
+
+
+@pytest.mark.parametrize(
+    ("threads", "registers", "shared_bytes", "blocks"),
+    [
+        (128, 255, 0, 2),
+        (128, 168, 0, 3),
+        (128, 169, 0, 2),
+        (128, 32, 76_800, 3),
+        (128, 32, 76_801, 2),
+        (1024, 16, 0, 2),
+    ],
+)
+def test_occupancy_follows_the_tightest_limit(threads, registers, shared_bytes, blocks):
+    assert Gpu.typical("sm_90").resident_blocks(threads, registers, shared_bytes) == blocks
+
+
+@pytest.mark.parametrize("text", ["sm_90", "SM90", "90", "9.0", "sm_90a"])
+def test_an_architecture_is_read_in_its_usual_spellings(text):
+    assert Gpu.typical(text).arch == "sm_90"
+
+
+def test_an_unsupported_architecture_lists_the_supported():
+    with pytest.raises(UsageError, match="sm_80, sm_86"):
+        Gpu.typical("sm_75")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", CONFIGS, ids=str)
+def test_predicted_occupancy_equals_the_drivers(config):
+    gpu = read_gpu(0)
+    binary = build(config, "fp16", gpu, precompile_headers=True)
+    predicted = gpu.resident_blocks(config.threads, binary.registers, config.shared_bytes)
+    assert predicted == Gemm(config, binary, 0).kernel.blocks_per_sm
+
+
+@pytest.mark.gpu
+def test_a_launch_beyond_the_devices_limits_is_refused_by_name():
+    cubin = build(parse_config(CLASSIC), "fp16", read_gpu(0)).cubin
+    with pytest.raises(CudaError, match="2,048 threads a block exceed"):
+        Kernel(cubin, 0, 2048, 0)
+    with pytest.raises(CudaError, match="1,000,000 bytes of shared memory exceed"):
+        Kernel(cubin, 0, 128, 10**6)
+    with pytest.raises(CudaError, match="blocks exceed"):
+        Kernel(cubin, 0, 128, 0).launch(Launch(2**31, ctypes.c_int()), 0)
+
+
+@pytest.mark.gpu
+def test_a_cuda_error_names_the_config_and_the_problem():
+    config = parse_config(CLASSIC)
+    gemm = Gemm(config, build(config, "fp16", read_gpu(0)), 0)
+    with pytest.raises(CudaError, match=f"{CLASSIC} on 0x16x8: CUDA_ERROR_INVALID_VALUE"):
+        gemm(Matrix(0, 8, 0, 8), Matrix(0, 8, 16, 8), Matrix(0, 16, 0, 16), 0)  # an empty grid

@@ -1,0 +1,39 @@
+"""Hypothesis strategies for the layout algebra."""
+
+from hypothesis import strategies as st
+from pycute import Layout
+
+from cute_gemm.families.multistage.config import MultistageConfig
+from cute_gemm.layout.mma import TiledMma
+from cute_gemm.layout.swizzle import Swizzle
+
+
+@st.composite
+def swizzles(draw, least_base=0):
+    bits = draw(st.integers(0, 3))
+    return Swizzle(bits, draw(st.integers(least_base, 4)), draw(st.integers(bits, 4)) * draw(st.sampled_from([1, -1])))
+
+
+@st.composite
+def mmas(draw):
+    """Any order of N's bits that keeps a register's two columns together."""
+    warps = draw(st.sampled_from([(1, 1), (1, 2), (2, 1), (2, 2), (4, 1), (1, 4), (2, 4), (4, 2)]))
+    bits = (8 * warps[1] * draw(st.sampled_from([1, 2, 4]))).bit_length() - 1
+    order = draw(st.just(range(1, bits)) | st.permutations(range(1, bits)))
+    n = Layout((2,) * bits, (1, *(2**bit for bit in order)))
+    return TiledMma.of(warps, 16 * warps[0] * draw(st.sampled_from([1, 2])), n, draw(st.sampled_from([16, 32])))
+
+
+@st.composite
+def configs(draw):
+    mma = draw(mmas())
+    m, n, k = mma.tile
+    return MultistageConfig(
+        tile=(m * draw(st.integers(1, 3)), n * draw(st.integers(1, 3)), k * draw(st.sampled_from([2, 4]))),
+        mma=mma,
+        stages=draw(st.integers(2, 8)),
+        swizzle_a=draw(swizzles(least_base=3)),
+        swizzle_b=draw(swizzles(least_base=3)),
+        swizzle_c=draw(st.none() | swizzles(least_base=3)),
+        accumulator=draw(st.sampled_from(["fp32", "fp16"])),
+    )

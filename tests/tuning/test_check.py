@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+from cute_gemm import Problem
+from tuner.measure.check import check
+
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+problems = pytest.mark.parametrize(
+    "problem", [Problem(48, 40, k, dtype) for k in (64, 4096, 32768) for dtype in ("fp16", "bf16")], ids=str
+)
+
+
+def right(a, b, c):
+    c.copy_(a.double() @ b.double().T)
+
+
+def fault(product, problem, device="cpu", accumulator="fp32"):
+    return check(product, problem, torch.Generator(device).manual_seed(1), accumulator).fault
+
+
+@devices
+@problems
+def test_a_right_product_passes(problem, device):
+    assert fault(right, problem, device) is None
+
+
+@devices
+@problems
+def test_one_wrong_element_is_caught_and_named(problem, device):
+    def product(a, b, c):
+        right(a, b, c)
+        c[17, 5] += 0.03 * problem.k**0.5  # 3% of a typical element
+
+    assert fault(product, problem, device).startswith("1 of 1,920 elements are outside the bound; C[17, 5]")
+
+
+@devices
+@problems
+@pytest.mark.parametrize("accumulator", ["fp32", "fp16"])
+def test_one_dropped_k_tile_is_caught(problem, device, accumulator):
+    assert "outside the bound" in fault(lambda a, b, c: right(a[:, 32:], b[:, 32:], c), problem, device, accumulator)
+
+
+def test_an_element_never_written_is_caught():
+    assert "C[47, 0] is nan" in fault(lambda a, b, c: right(a[:-1], b, c[:-1]), Problem(48, 40, 64))
+
+
+@pytest.mark.parametrize("offset", [-1, 40, 48 * 48])
+def test_a_write_outside_the_output_is_caught(offset):
+    def product(a, b, c):
+        right(a, b, c)
+        c.as_strided((1,), (1,), c.storage_offset() + offset).zero_()
+
+    assert fault(product, Problem(48, 40, 64)) == "it wrote outside the output"
+
+
+def test_fp16_sums_pass_only_where_they_were_asked_for():
+    def product(a, b, c):
+        c.zero_()
+        for k in range(0, a.shape[1], 16):
+            c.copy_(c + a[:, k : k + 16].float() @ b[:, k : k + 16].float().T)
+
+    assert fault(product, Problem(48, 40, 1024), accumulator="fp16") is None
+    assert fault(product, Problem(48, 40, 1024), accumulator="fp32") is not None
