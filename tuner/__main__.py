@@ -60,7 +60,7 @@ def run(arguments: Sequence[str] | None) -> int:
 
     result = tune(problem, **options)
     print(summary(result))
-    return 0 if result.findings.centre else 1
+    return 0 if result.best or (result.trials["status"] == "compiled").any() else 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

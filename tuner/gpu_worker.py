@@ -21,6 +21,7 @@ SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
 
 
 def _prepare(problem: Problem, device: int) -> None:
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # choosing cuBLASLt prints a notice into the progress bar
     from tuner.measure.rig import rig  # here, so that only the worker pays for torch
 
     try:

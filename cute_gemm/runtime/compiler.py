@@ -46,7 +46,7 @@ def include_folders() -> tuple[Path, ...]:
         if folder is None:
             raise SetupError(f"no {library} headers found; run: pip install 'cuda-toolkit[{library}]==13.0.*'")
         folders.append(Path(folder))
-    return tuple(folders)
+    return (*folders, folders[-1].parent)  # CUTLASS includes <cccl/cuda/std/...>
 
 
 @cache

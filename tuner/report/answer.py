@@ -1,10 +1,12 @@
 """The top of the report, and the lines that the command prints."""
 
+from collections import Counter
+
 from tuner.report.markdown import Blocks, code, counted, microseconds, table, ways_text
 from tuner.result import Result
 from tuner.trial import Trial
 
-NO_WINNER = "No config passed its check and its timing."
+NO_WINNER = "Every config failed."
 
 
 def _standing(best: Trial) -> str:
@@ -18,11 +20,11 @@ def _call(best: Trial) -> str:
 
 
 def summary(result: Result) -> str:
-    lines = [NO_WINNER]
+    reasons = Counter(trial.reason for trial in result.findings.trials.values() if trial.failed)
+    lines = [NO_WINNER, *(f"The commonest reason: {reason}" for reason, _ in reasons.most_common(1))]
     if best := result.findings.confirmation:
         lines = [f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}", _call(best)]
-    elif result.unmeasured:
-        built = sum(not trial.failed for trial in result.findings.trials.values())
+    elif result.unmeasured and (built := len(result.findings.trials) - reasons.total()):
         lines = [f"Compiled {counted(built, 'config')} for {result.gpu.arch}; nothing was timed."]
     return "\n".join([*lines, f"Report: {result.folder / 'report.md'}"])
 
