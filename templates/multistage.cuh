@@ -37,15 +37,14 @@ class Loader {
     start_tile();
   }
 
-  // Starts the copies of the current K tile that belong to share `part` of `parts`.
-  CUTE_DEVICE void copy(Element* slot, int part = 0, int parts = 1) const {
-    copy_share<A>(tAgA, tAsA, slot, part, parts);
-    copy_share<B>(tBgB, tBsB, slot, part, parts);
+  // Starts copying the current K tile. Every call makes one group, so that waits can count K tiles.
+  CUTE_DEVICE void fetch(Element* slot) const {
+    copy<A::FromGlobal::Count>(tAgA, tAsA, slot + A::Start);
+    copy<B::FromGlobal::Count>(tBgB, tBsB, slot + B::Start);
+    cp_async_fence();
   }
 
-  // Closes the K tile's group of copies. Every K tile makes one, so that waits can count them.
-  CUTE_DEVICE void commit() {
-    cp_async_fence();
+  CUTE_DEVICE void advance() {
     tAgA.move_right();
     tBgB.move_right();
     if ((k_left_ -= Config::TileK) <= 0) {
@@ -55,16 +54,13 @@ class Loader {
   }
 
  private:
-  template <class Operand, class Global, class Shared>
-  CUTE_DEVICE static void copy_share(Global const& from, Shared const& to, Element* slot, int part, int parts) {
-    constexpr int Count = Operand::FromGlobal::Count;
+  template <int Count, class Global, class Shared>
+  CUTE_DEVICE static void copy(Global const& from, Shared const& to, Element* tile) {
     CUTE_UNROLL
     for (int v = 0; v < Count; ++v) {
-      if (v * parts / Count != part) continue;
       // Outside the matrix this reads nothing and writes zeros, which add nothing to a sum.
       SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint128_t>::copy(*reinterpret_cast<uint128_t const*>(from(v)),
-                                                       *reinterpret_cast<uint128_t*>(to(slot + Operand::Start, v)),
-                                                       from.contains(v));
+                                                       *reinterpret_cast<uint128_t*>(to(tile, v)), from.contains(v));
     }
   }
 
@@ -152,8 +148,8 @@ CUTE_DEVICE void multistage_gemm(Arguments<typename Config::Element> const& args
   // Fill all slots but one, and load the first step's registers.
   CUTE_NO_UNROLL
   for (int slot = 0; slot < Stages - 1; ++slot) {
-    loader.copy(ring + slot * SlotSize);
-    loader.commit();
+    loader.fetch(ring + slot * SlotSize);
+    loader.advance();
   }
   int read = 0, write = (Stages - 1) * SlotSize;
   cp_async_wait<Stages - 2>();
@@ -169,7 +165,6 @@ CUTE_DEVICE void multistage_gemm(Arguments<typename Config::Element> const& args
       CUTE_UNROLL
       for (int step = 0; step < Steps; ++step) {
         if (step == Steps - 1) {
-          loader.commit();
           // Stages - 1 K tiles are in flight, so the oldest has landed once Stages - 2 groups remain.
           cp_async_wait<Stages - 2>();
           __syncthreads();  // every warp's copies are visible, and the slot read last is free to refill
@@ -178,9 +173,7 @@ CUTE_DEVICE void multistage_gemm(Arguments<typename Config::Element> const& args
         }
         tCrA.load(ring + read, (step + 1) % Steps);
         tCrB.load(ring + read, (step + 1) % Steps);
-
-        // Spread over the steps, copies leave room for ldmatrix in the queue that they share.
-        if (step < Steps - 1) loader.copy(ring + write, step, Steps - 1);
+        if (step == 0) loader.fetch(ring + write);  // after ldmatrix, which the next MMAs wait for
 
         CUTE_UNROLL
         for (int i = 0; i < MmaM * MmaN * MmaK; ++i) {
@@ -189,6 +182,7 @@ CUTE_DEVICE void multistage_gemm(Arguments<typename Config::Element> const& args
           mma<typename Config::Mma>(&tCrC[4 * (m + MmaM * n)], tCrA(step, m, k), tCrB(step, n, k));
         }
       }
+      loader.advance();  // it branches; here that does not cut the K tile's instructions in two
     }
 
     if constexpr (C::Staged) {
