@@ -1,11 +1,16 @@
 """Building C++ for this machine's CPU."""
 
+import shutil
 import subprocess
+
+import pytest
 
 from cute_gemm.runtime.compiler import include_folders
 
 
 def compile_for_host(source, output, *flags):
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
     includes = [f"-I{folder}" for folder in include_folders()]
     command = ["g++", "-std=c++17", "-w", *includes, *map(str, flags), "-x", "c++", "-", "-o", str(output)]
     built = subprocess.run(command, input=source, text=True, capture_output=True, check=False)

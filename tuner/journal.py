@@ -20,7 +20,7 @@ OBJECTIVES = ("latency_us", "excess_wavefronts")
 
 
 def objectives(trial: Trial) -> list[float]:
-    return [trial.timing.median, trial.excess_wavefronts or 0]
+    return [trial.timing.median, float(trial.excess_wavefronts or 0)]
 
 
 def digest(*parts: object) -> str:

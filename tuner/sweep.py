@@ -13,8 +13,8 @@ from tuner.journal import Journal, digest
 from tuner.search import Search
 from tuner.trial import Trial
 
-SEARCH_ROUNDS = 7
-RACE_ROUNDS = 25
+SEARCH_ROUNDS = 5
+RACE_ROUNDS = 21
 FINALISTS = 8
 MAX_MOVES = 3  # times that a one-factor row may take over as the winner
 
@@ -95,15 +95,16 @@ class Sweep:
     ) -> Iterable[Trial]:
         """Builds run ahead on every core, while the GPU takes the finished ones one at a time."""
         task = self._progress.add_task(title, total=total, completed=done, visible=total > 0)
-        pending: set[Future[Built]] = set()
+        pending: list[Future[Built]] = []
         while True:
             while len(pending) < 2 * self._builder.size and (config := ask()):
-                pending.add(self._builder.submit(config))
+                pending.append(self._builder.submit(config))
             if not pending:
                 return
             if self._measurer:
                 self._measurer.prepare()  # torch loads while the first builds run
-            finished = wait(pending, return_when=FIRST_COMPLETED).done.pop()
+            wait(pending, return_when=FIRST_COMPLETED)
+            finished = next(filter(Future.done, pending))
             pending.remove(finished)
             built = finished.result()
             trial = built.trial

@@ -32,10 +32,10 @@ class Stopwatch:
         a, b = random_operands(problem, generator, sets)
         self._sets = list(zip(a, b, a.new_empty(sets, problem.m, problem.n), strict=True))
         self._stream = torch.cuda.Stream()
-        # Until cuBLAS is timed, all that is known is that a launch takes time.
-        self._launches = sets
+        self._launches, self._rest_clocks = sets, 0  # until cuBLAS has shown how long a launch takes
         first_look = min(timing.median for timing in self.race(self._capture_cublas(), rounds=3))
         self._launches = sets * ceil(min(MAX_LAUNCHES, SAMPLE_US / first_look) / sets)
+        self._rest_clocks = round(self._launches * first_look * 1e3 * gpu.clock_ghz)
         self._cublas = self._capture_cublas()
 
     def time(self, products: Sequence[Product], rounds: int) -> tuple[list[Timing], Timing]:
@@ -49,14 +49,14 @@ class Stopwatch:
             contender.graph.replay()
         samples: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in contenders]
         shuffler = np.random.default_rng(0)
-        start = _mark()
         for _ in range(rounds):
-            for index in shuffler.permutation(len(contenders)):  # a card's clock follows what ran last
+            for index in shuffler.permutation(len(contenders)):
+                # Without rests an H100 meets its power limit within 0.1 s, and times swing by a fifth.
+                torch.cuda._sleep(self._rest_clocks)
+                start = _mark()
                 contenders[index].graph.replay()
-                end = _mark()
-                samples[index].append((start, end))
-                start = end
-        start.synchronize()
+                samples[index].append((start, _mark()))
+        torch.cuda.synchronize()
         return [
             _summary([1e3 * begin.elapsed_time(end) / contender.launches for begin, end in events])
             for contender, events in zip(contenders, samples, strict=True)

@@ -71,7 +71,8 @@ def _measuring(result: Result) -> list[str]:
         + "Errors are relative, in the Frobenius norm.",
         f"**Timing.** CUDA graphs of about a millisecond, rotating over "
         f"{counted(input_sets(result.problem, result.gpu), 'set')} of random operands and preallocated outputs, "
-        "interleaved with cuBLAS in shuffled order. cuBLAS is the faster of torch's cuBLAS and cuBLASLt back ends. "
+        "interleaved with cuBLAS in shuffled order. The GPU rests for as long between samples, so these are burst "
+        "figures, short of the power limit. cuBLAS is the faster of torch's cuBLAS and cuBLASLt back ends. "
         "Dependent launch is off. GB/s counts each operand and the result once.",
         f"**Samples.** The search took {SEARCH_ROUNDS} of each config. Finalists and one-factor rows then raced side "
         f"by side for {RACE_ROUNDS}, and the figures at the top come from {RACE_ROUNDS} new ones. A time is the "

@@ -36,7 +36,7 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageC
     favourites: list[MultistageConfig] = []
     for pin in pins:
         geometries = _geometries(*pin, space, problem.dtype, gpu)
-        best = sorted(geometries, key=lambda group: min(estimate_us(c, problem, gpu) for c in group))
+        best = sorted(geometries, key=lambda group: min(map(rank, group)))
         for group in best[: max(4, GEOMETRIES // len(pins))]:
             favourites += (replace(group[0], stages=stages) for stages in space.stages or STAGES)
     favourites.sort(key=rank)
@@ -96,11 +96,14 @@ def _geometries(
     groups, refused = [], []
     for tile, warps in product(tiles, warp_layouts):
         clean = Swizzle.for_rows(tile[2], ELEMENT_BYTES)
-        a = clean if clean in space.swizzles or not space.swizzles else space.swizzles[0]
-        b = space.swizzles_b[0] if space.swizzles_b else a
+        swizzles = [clean] if clean in space.swizzles else space.swizzles or [clean]
         mmas = [TiledMma.parse(warps, permutation)] if permutation else _favourite_permutations(warps)
-        first = MultistageConfig(tile, mmas[0], min(space.stages or STAGES), a, b, None, space.accumulator)
-        choices = [_with_permutation(first, mma, space) for mma in mmas]
+        fewest = min(space.stages or STAGES)
+        choices = [
+            _with_permutation(MultistageConfig(tile, mma, fewest, a, b, None, space.accumulator), mma, space)
+            for mma, a in product(mmas, swizzles)
+            for b in space.swizzles_b or [a]
+        ]
         if runs := next((config for config in choices if not config.rejection(dtype, gpu)), None):
             staged = (replace(runs, stages=stages) for stages in space.stages or STAGES)
             groups.append([config for config in staged if not config.rejection(dtype, gpu)])

@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from cute_gemm.errors import UsageError
+from cute_gemm.families import parse_config
+from tests.tuning.fakes import FakeGpu, sweep
+from tuner.journal import Journal
+from tuner.trial import Status, Timing
+
+
+def stored(folder):
+    (path,) = folder.glob("study/*.journal")
+    return optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(str(path))))
+
+
+def searched(folder):
+    return [trial.user_attrs["trial"]["config"] for trial in stored(folder).trials if trial.user_attrs["searched"]]
+
+
+def test_the_budget_counts_distinct_configs_and_optuna_holds_both_objectives(tmp_path):
+    sweep(tmp_path, FakeGpu(), budget=40)
+    assert len(searched(tmp_path)) == len(set(searched(tmp_path))) == 40
+    assert {tuple(trial.values) for trial in stored(tmp_path).best_trials} == {(40, 0)}
+
+
+def test_a_budget_beyond_the_space_ends_when_the_space_does(tmp_path):
+    sweep(tmp_path, FakeGpu(), budget=1000, swizzle="2,3,3", swizzle_c="2,3,3", permutation="32x32x16")
+    assert len(searched(tmp_path)) == 2 * 3  # tiles times stages
+
+
+def test_the_winner_is_the_fastest_config_that_is_right(tmp_path):
+    findings = sweep(tmp_path, FakeGpu())
+    winner = parse_config(findings.centre)
+    assert (winner.tile[0], winner.stages, findings.confirmation.latency.median) == (128, 4, 40)
+    assert any(trial.status is Status.WRONG for trial in findings.trials.values())
+
+
+def test_a_one_factor_row_that_beats_the_winner_becomes_the_winner(tmp_path):
+    findings = sweep(tmp_path, FakeGpu(), budget=1, tile="128x128x32", stages="4,6")
+    assert parse_config(searched(tmp_path)[0]).stages == 6
+    assert {parse_config(name).stages for name in [findings.centre, *findings.factors["swizzle"]]} == {4}
+
+
+def test_the_rows_keep_to_the_stages_asked_for_and_include_bad_choices(tmp_path):
+    findings = sweep(tmp_path, FakeGpu(), stages="3,5")
+    assert {parse_config(name).stages for name in findings.trials} == {3, 5}
+    assert max(findings.trials[name].conflict_ways for name in findings.factors["swizzle"]) == 4
+
+
+def test_a_config_that_fails_only_when_timed_again_is_no_winner(tmp_path):
+    first = sweep(tmp_path / "first", FakeGpu()).centre
+
+    class Flaky(FakeGpu):
+        def trial(self, built):
+            trial = super().trial(built)
+            alone_again = built.config.name == first and self.calls.count([first]) > 1
+            return replace(trial, status=Status.WRONG, latency=None) if alone_again else trial
+
+    findings = sweep(tmp_path / "second", Flaky())
+    assert findings.trials[first].status is Status.WRONG
+    assert findings.centre not in (None, first)
+
+
+def test_there_is_no_winner_if_all_fail(tmp_path):
+    findings = sweep(tmp_path, FakeGpu(), tile="64x128x32")
+    assert (findings.centre, findings.confirmation, len(findings.trials)) == (None, None, 20)
+
+
+def test_the_same_sweep_again_measures_nothing_and_finds_the_same(tmp_path):
+    first, gpu = sweep(tmp_path, FakeGpu()), FakeGpu()
+    assert sweep(tmp_path, gpu) == first
+    assert gpu.calls == []
+
+
+def test_an_interrupted_sweep_with_a_torn_journal_loses_and_repeats_nothing(tmp_path):
+    before, after = FakeGpu(stop_after=12), FakeGpu()
+    with pytest.raises(KeyboardInterrupt):
+        sweep(tmp_path, before)
+    with next(tmp_path.glob("study/*.journal")).open("a") as journal:
+        journal.write('{"op_code": 4, "worker')
+    sweep(tmp_path, after)
+    assert [[name] for name in searched(tmp_path)] == before.calls + after.calls[:8]
+    assert len(set(searched(tmp_path))) == 20
+
+
+def test_wider_stages_and_more_trials_reuse_what_was_measured(tmp_path):
+    sweep(tmp_path, FakeGpu(), stages="3")
+    sweep(tmp_path, FakeGpu(), budget=30, stages="2..6")
+    assert len(set(searched(tmp_path))) == len(searched(tmp_path)) == 30
+
+
+@pytest.mark.parametrize("change", [{"fresh": True}, {"identity": "another GPU"}])
+def test_old_measurements_can_be_set_aside_and_are_kept(tmp_path, change):
+    first, second = FakeGpu(), FakeGpu()
+    sweep(tmp_path, first)
+    sweep(tmp_path, second, **change)
+    assert second.calls == first.calls
+    assert len(list(tmp_path.glob("study/v1-*"))) == 2
+
+
+def test_two_sweeps_cannot_share_a_folder(tmp_path):
+    journal = Journal(tmp_path / "study", "one")
+    with pytest.raises(UsageError, match="another sweep"):
+        sweep(tmp_path, FakeGpu())
+    journal.close()
+
+
+def test_a_difference_inside_either_spread_is_a_tie():
+    assert Timing(10, 0.1).ties(Timing(10.4, 0.5))
+    assert not Timing(10, 0.1).beats(Timing(10.4, 0.5))
+    assert Timing(10, 0.1).beats(Timing(10.6, 0.5))

@@ -1,0 +1,80 @@
+import os
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from cute_gemm import Problem
+from cute_gemm.families import parse_config
+from cute_gemm.families.multistage import MULTISTAGE
+from cute_gemm.runtime.compiler import compile_source
+from cute_gemm.runtime.driver import read_gpu
+from cute_gemm.runtime.gpu import Gpu
+from tests.samples import CLASSIC
+from tuner.builder import build_and_inspect
+from tuner.gpu_worker import GpuWorker
+from tuner.limits import input_sets, least_possible_us
+from tuner.trial import Status, Timing
+from tuner.worker import Worker, WorkerDiedError
+
+
+def test_a_worker_returns_results_and_errors_and_is_replaced_when_it_dies_or_hangs():
+    worker = Worker()
+    first = worker.call(os.getpid, timeout=30)
+    with pytest.raises(ValueError, match="invalid literal"):
+        worker.call(int, "x", timeout=30)
+    assert worker.call(os.getpid, timeout=30) == first != os.getpid()
+    with pytest.raises(WorkerDiedError, match="status 3"):
+        worker.call(os._exit, 3, timeout=30)
+    second = worker.call(os.getpid, timeout=30)
+    with pytest.raises(TimeoutError):
+        worker.call(time.sleep, 100, timeout=0.1)
+    third = worker.call(os.getpid, timeout=30)
+    worker.stop()
+    for pid in (first, second, third):
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+
+def test_input_sets_outgrow_twice_the_l2_up_to_512():
+    h100 = Gpu.typical("sm_90")
+    assert [input_sets(Problem(*shape), h100) for shape in [(8, 8, 8), (81920, 256, 256), (8192,) * 3]] == [512, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "cublas_us"), [((81920, 256, 256), 34.6), ((4096,) * 3, 177.1), ((1, 4096, 4096), 15.4)]
+)
+def test_the_floor_lies_below_what_cublas_takes_on_an_h100_but_not_far(shape, cublas_us):
+    assert cublas_us / 3 < least_possible_us(Problem(*shape), Gpu.typical("sm_90")) < cublas_us
+
+
+@pytest.mark.gpu
+def test_a_time_below_the_hardwares_floor_is_a_fault(monkeypatch):
+    from tuner.measure.rig import Rig
+
+    problem = Problem(2048, 2048, 2048)
+    monkeypatch.setattr("tuner.measure.timing.Stopwatch.time", lambda *_: ([Timing(0.5, 0)], Timing(30, 0)))
+    (trial,) = Rig(problem, 0).measure([build_and_inspect(parse_config(CLASSIC), problem, read_gpu(0))], 3)
+    assert (trial.status, trial.latency) == (Status.IMPLAUSIBLE, None)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("planted", "status"),
+    [
+        ("if (blockIdx.x == 0) return;", Status.WRONG),
+        ("args.c.data[1ll << 42] = {};", Status.FAULT),
+        ("while (args.c.rows > 0) __nanosleep(1000);", Status.TIMEOUT),
+    ],
+)
+def test_a_bad_kernel_is_recorded_and_the_next_one_is_measured(planted, status, monkeypatch):
+    monkeypatch.setattr("tuner.gpu_worker.BASE_SECONDS", 10)
+    problem, config, gpu = Problem(512, 512, 512), parse_config(CLASSIC), read_gpu(0)
+    good = build_and_inspect(config, problem, gpu)
+    source = MULTISTAGE.source(config, "fp16", gpu).replace("multistage_gemm<", f"{planted} multistage_gemm<")
+    with closing(GpuWorker(problem, 0)) as worker:
+        (bad,) = worker.measure([replace(good, binary=compile_source(source, gpu.arch))], 3)
+        (after,) = worker.measure([good], 3)
+    assert (bad.status, bad.latency, after.status) == (status, None, Status.OK)
+    assert bad.reason
