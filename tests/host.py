@@ -8,11 +8,13 @@ import pytest
 from cute_gemm.runtime.compiler import include_folders
 
 
-def compile_for_host(source, output, *flags):
+def compile_for_host(source, output, *flags, language="c++"):
     if not shutil.which("g++"):
         pytest.skip("needs g++")
+    source_file = output.with_suffix(".cpp")
+    source_file.write_text(source)
     includes = [f"-I{folder}" for folder in include_folders()]
-    command = ["g++", "-std=c++17", "-w", *includes, *map(str, flags), "-x", "c++", "-", "-o", str(output)]
-    built = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
+    command = ["g++", "-std=c++17", "-w", *includes, *map(str, flags), "-x", language, source_file, "-o", output]
+    built = subprocess.run(command, text=True, capture_output=True, check=False)
     assert built.returncode == 0, built.stderr[:4000]
     return output

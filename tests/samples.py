@@ -1,6 +1,6 @@
 """Configs that between them turn every knob, and shapes that meet every edge."""
 
-from cute_gemm.families import parse_config
+from cute_gemm.families import FAMILIES, parse_config
 
 CLASSIC = "multistage_128x128x32_w2x2_s3_p32x32x16_aB3M3S3_bB3M3S3_cB2M3S3"
 
@@ -42,7 +42,8 @@ HALF_SUMS = [
     f"{CLASSIC}_fp16sums",
     "multistage_128x128x64_w2x2_s2_p32x2.4.2.4:1.8.32.2x16_aB3M3S3_bB3M3S3_cdirect_fp16sums",
 ]
-CONFIGS = [parse_config(name) for name in NAMES]
+CONFIGS = [parse_config(name) for name in NAMES + HALF_SUMS]
+BY_FAMILY = {family: [config for config in CONFIGS if config.family == family] for family in FAMILIES}
 
 SHAPES = [
     (256, 256, 256),

@@ -56,5 +56,7 @@ class Family(Generic[C]):
     estimate_us: Callable[[C, Problem, Gpu], float]
     shared_accesses: Callable[[C, Problem], list[SharedAccess]]
     source: Callable[[C, str, Gpu], str]
+    declarations: Callable[[C, str], str]  # the config in CuTe's usual terms
+    launcher: str  # the template with an exported kernel's host side
     # Takes A, B, C and the number of blocks that the device holds at once.
     launch: Callable[[C, Matrix, Matrix, Matrix, int], Launch]

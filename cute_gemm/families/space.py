@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from cute_gemm.layout.swizzle import Swizzle
 
 STAGES = range(2, 9)
-ACCUMULATORS = ("fp32", "fp16")
 DIRECT = "direct"  # an epilogue that stores straight from registers, and so has no swizzle
 
 

@@ -113,7 +113,7 @@ class TiledMma:
             if not (is_power_of_two(size) and natural <= size <= MAX_PERMUTATION):
                 return (
                     f"with {self.warps[0]}x{self.warps[1]} warps the permutation's {axis} must be a power of two "
-                    f"from {natural} to {MAX_PERMUTATION}, not {size}"
+                    f"from {natural} to {MAX_PERMUTATION} elements, not {size}"
                 )
         columns = offsets(self.n_order).tolist()
         if sorted(columns) != list(range(len(columns))):

@@ -52,7 +52,7 @@ class Reader:
             self.fail(f"a layout may span {MAX_SIZE:,} elements, and a larger one starts")
         return layout
 
-    def _at_least(self, least: int, role: str) -> int:
+    def at_least(self, least: int, role: str) -> int:
         start = self.position
         number = self.integer()
         if number < least:
@@ -62,7 +62,7 @@ class Reader:
 
     def _shape(self, depth: int) -> IntTuple:
         if not self.accept(r"\("):
-            return self._at_least(1, "an extent")
+            return self.at_least(1, "an extent")
         if depth == MAX_DEPTH:
             self.fail(f"more than {MAX_DEPTH} levels of brackets")
         items = [self._shape(depth + 1)]
@@ -73,7 +73,7 @@ class Reader:
 
     def _stride_like(self, shape: IntTuple) -> IntTuple:
         if isinstance(shape, int):
-            return self._at_least(0, "a stride")
+            return self.at_least(0, "a stride")
         items: list[IntTuple] = []
         for mode in shape:
             separator = "," if items else "("

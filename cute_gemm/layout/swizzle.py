@@ -58,6 +58,15 @@ class Swizzle:
         swizzled: Offsets = pycute.Swizzle(self.bits, self.base, self.shift)(offsets)
         return swizzled
 
+    def to_bytes(self, element_bytes: int) -> "Swizzle":
+        """The swizzle that moves byte addresses as this one moves element offsets."""
+        return Swizzle(self.bits, self.base + log2(element_bytes), self.shift)
+
+    def from_bytes(self, element_bytes: int) -> "Swizzle":
+        if self.bits and 2**self.base < element_bytes:
+            raise UsageError(f"on bytes, {self} would split an element of {element_bytes}")
+        return Swizzle(self.bits, max(0, self.base - log2(element_bytes)), self.shift)
+
     def vector_rejection(self, vector: int) -> str | None:
         if self.bits and 2**self.base < vector:
             return f"{self} would split a vector of {vector} elements; M must be at least {log2(vector)}"
@@ -84,7 +93,8 @@ class Swizzle:
         return f"Swizzle<{self.bits}, {self.base}, {self.shift}>"
 
     def composed_cpp(self, layout: pycute.Layout) -> str:
-        return f"composition({self.cpp}{{}}, {layout_cpp(layout)}{{}})"
+        plain = f"{layout_cpp(layout)}{{}}"
+        return f"composition({self.cpp}{{}}, {plain})" if self.bits else plain
 
     def __str__(self) -> str:
         return f"Swizzle<B={self.bits},M={self.base},S={self.shift}>" if self.bits else "no swizzle"

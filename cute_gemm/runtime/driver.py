@@ -8,6 +8,7 @@ from cuda.bindings import driver
 from cute_gemm.errors import CudaError, SetupError
 from cute_gemm.runtime.gpu import Gpu
 
+DEFAULT_ARCH = "sm_90"
 LEAST_DRIVER = 13_000  # cubins of NVRTC 13.0 load on no older one
 
 
@@ -27,9 +28,18 @@ def driver_version() -> int | None:
         return None
 
 
-def why_no_gpu() -> str | None:
-    if driver_version() is None:
+def why_no_driver() -> str | None:
+    version = driver_version()
+    if version is None:
         return "no NVIDIA driver is installed"
+    if version < LEAST_DRIVER:
+        return f"the driver supports CUDA {cuda_version_text(version)}; CUDA 13 needs driver 580 or later"
+    return None
+
+
+def why_no_gpu() -> str | None:
+    if reason := why_no_driver():
+        return reason
     try:
         checked(driver.cuInit(0))
     except CudaError as error:
@@ -52,12 +62,8 @@ def device_uuid(device: int) -> str:
 
 @cache
 def read_gpu(device: int) -> Gpu:
-    checked(driver.cuInit(0))
-    if (version := driver_version() or 0) < LEAST_DRIVER:
-        raise SetupError(
-            f"the driver supports CUDA {cuda_version_text(version)}, and these kernels need "
-            f"{cuda_version_text(LEAST_DRIVER)}; install NVIDIA driver 580 or later"
-        )
+    if reason := why_no_gpu():
+        raise SetupError(reason)
     transfers_per_second = 2 * 1e3 * attribute(device, "MEMORY_CLOCK_RATE")
     return Gpu(
         name=checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
@@ -71,3 +77,12 @@ def read_gpu(device: int) -> Gpu:
         l2_bytes=attribute(device, "L2_CACHE_SIZE"),
         memory_bytes=int(checked(driver.cuDeviceTotalMem(device))),
     )
+
+
+def target_gpu(arch: str | None) -> tuple[Gpu, str | None]:
+    """The GPU to compile for, and why nothing can run on it, or None."""
+    if reason := why_no_gpu():
+        return Gpu.typical(arch or DEFAULT_ARCH), f"no GPU: {reason}"
+    present = read_gpu(0)
+    wanted = Gpu.typical(arch) if arch and arch != present.arch else present
+    return (present, None) if wanted.arch == present.arch else (wanted, f"the GPU here is {present.arch}")

@@ -2,6 +2,7 @@
 
 from cute_gemm.families.family import Family
 from cute_gemm.families.multistage.config import MultistageConfig
+from cute_gemm.families.multistage.declarations import declarations
 from cute_gemm.families.multistage.estimate import estimate_us
 from cute_gemm.families.multistage.launch import launch
 from cute_gemm.families.multistage.plan import shared_accesses
@@ -16,5 +17,7 @@ MULTISTAGE = Family(
     estimate_us=estimate_us,
     shared_accesses=shared_accesses,
     source=source,
+    declarations=declarations,
+    launcher="multistage_launcher.cu",
     launch=launch,
 )

@@ -1,6 +1,6 @@
 """A rough time for a conflict-free config. It ranks candidates; only measurements are reported."""
 
-from math import ceil
+from math import ceil, prod
 
 from cute_gemm.families.multistage.config import MultistageConfig
 from cute_gemm.layout.banks import LINE_BYTES
@@ -19,6 +19,11 @@ def _overlapped(*times: float) -> float:
     return float(sum(time**3 for time in times) ** (1 / 3))
 
 
+def mma_clocks(config: MultistageConfig, gpu: Gpu) -> float:
+    """What one K tile takes of an SM's tensor cores."""
+    return 2 * prod(config.tile) / min(gpu.tensor_flops_per_clock, MMA_SYNC_FLOPS_PER_CLOCK)
+
+
 def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
     m, n, k = config.tile
     warps_m, warps_n = config.mma.warps
@@ -29,7 +34,7 @@ def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
     fragment_bytes = (m * warps_n + n * warps_m) * k * ELEMENT_BYTES
     waits = gpu.memory_latency_clocks / (config.stages - 1) + BARRIER_CLOCKS + config.steps * STEP_CLOCKS
     k_tile_clocks = _overlapped(
-        2 * m * n * k / min(gpu.tensor_flops_per_clock, MMA_SYNC_FLOPS_PER_CLOCK) / busy_schedulers,
+        mma_clocks(config, gpu) / busy_schedulers,
         (fragment_bytes + config.slot_bytes) / LINE_BYTES,
         config.slot_bytes / L2_BYTES_PER_CLOCK,
         waits / blocks,

@@ -36,7 +36,7 @@ struct Config {{
   using Accumulator = {cpp_type(config.accumulator)};
   using Mma = {mma_atom(dtype, config.accumulator)};
   static constexpr int TileM = {m}, TileN = {n}, TileK = {k};
-  static constexpr int Stages = {config.stages}, Steps = {config.steps};
+  static constexpr int Threads = {config.threads}, Stages = {config.stages}, Steps = {config.steps};
 
 {_struct("A", _operand(operand_plan(config, "A"), start=0))}
 
@@ -45,7 +45,7 @@ struct Config {{
 {_struct("C", _epilogue(epilogue_plan(config), cols=n))}
 }};
 
-extern "C" __global__ void __launch_bounds__({config.threads}, {config.expected_blocks(gpu)})
+extern "C" __global__ void __launch_bounds__(Config::Threads, {config.expected_blocks(gpu)})
 gemm(Arguments<Config::Element> const args) {{
   multistage_gemm<Config>(args);
 }}

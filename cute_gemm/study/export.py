@@ -1,0 +1,33 @@
+"""A config as one CUDA file that needs nothing from this project."""
+
+import re
+import shlex
+from pathlib import Path
+
+from cute_gemm.families import FAMILIES, Config
+from cute_gemm.runtime.compiler import CUTLASS_HEADERS, TEMPLATES
+from cute_gemm.runtime.gpu import Gpu
+
+
+def standalone_source(config: Config, dtype: str, gpu: Gpu, file_name: str) -> str:
+    family = FAMILIES[config.family]
+    path = Path(file_name)
+    command = ["nvcc", "-std=c++17", "-O3", f"-arch={gpu.arch}", "--expt-relaxed-constexpr", f"-I{CUTLASS_HEADERS}"]
+    command += ["-shared", "-Xcompiler", "-fPIC", f"./{path.name}", "-o", f"lib{path.stem}.so"]
+    comment = re.sub(r"[\x00-\x1f\\]", "?", shlex.join(command))  # a file's name must not end the comment
+    return (
+        f"// {config.name}, {dtype}. Build with:\n//   {comment}\n"
+        "// Any CUTLASS 4.2 include folder will do. Call launch_gemm, at the end of this file.\n\n"
+        + _inlined(f'{family.source(config, dtype, gpu)}\n#include "{family.launcher}"\n', set())
+    )
+
+
+def _inlined(source: str, seen: set[str]) -> str:
+    def header(match: re.Match[str]) -> str:
+        if match[1] in seen:
+            return ""
+        seen.add(match[1])
+        text = (TEMPLATES / match[1]).read_text(encoding="utf-8").replace("#pragma once\n", "")
+        return _inlined(text, seen) + "\n"
+
+    return re.sub(r'^#include "(.+)"\n', header, source, flags=re.MULTILINE)
