@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cute_gemm.cli import Parser, exit_status
-from cute_gemm.families.space import ACCUMULATORS
-from cute_gemm.problem import DTYPES, Problem, parse_extents
-from tuner.options import DEFAULT_SHAPE, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU
+from cute_gemm.problem import ACCUMULATORS, DTYPES, Problem, parse_extents
+from tuner.options import DEFAULT_OUT, DEFAULT_SHAPE, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU
 
 
 def make_parser() -> Parser:
@@ -15,6 +14,7 @@ def make_parser() -> Parser:
         prog="python -m tuner",
         description="Builds CuTe GEMM configs, checks and times them against cuBLAS, and writes a report. "
         "The same command again resumes. Without a GPU it reports what the compiler and the bank model know.",
+        epilog="`python -m tuner accumulator` measures fp16 against fp32 sums.",
     )
     problem = parser.add_argument_group("problem")
     problem.add_argument("--shape", default=DEFAULT_SHAPE, metavar="MxNxK", help="default: %(default)s")
@@ -44,13 +44,25 @@ def make_parser() -> Parser:
         help=f"distinct configs to search; default: {DEFAULT_TRIALS}, or {DEFAULT_TRIALS_WITHOUT_GPU} without a GPU",
     )
     run.add_argument("--arch", metavar="sm_90", help="what to compile for when no such GPU is here; default: sm_90")
-    run.add_argument("--out", default="reports", type=Path, metavar="DIR", help="default: %(default)s")
+    run.add_argument("--out", default=DEFAULT_OUT, type=Path, metavar="DIR", help="default: %(default)s")
     run.add_argument("--seed", default=0, type=int, metavar="N", help="of the search; default: %(default)s")
+    run.add_argument("--counters", action="store_true", help="also count wavefronts with Nsight Compute")
     run.add_argument("--fresh", action="store_true", help="measure anew; the old journal is set aside")
     return parser
 
 
-def run(arguments: Sequence[str] | None) -> int:
+def accumulator(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="python -m tuner accumulator", description="Measures fp16 against fp32 sums as K grows.")
+    parser.add_argument("--out", default=DEFAULT_OUT, type=Path, metavar="DIR", help="default: %(default)s")
+    out = parser.parse_args(arguments).out
+
+    from tuner.accumulator import compare_accumulators
+
+    print(f"Report: {compare_accumulators(out)}")
+    return 0
+
+
+def sweep(arguments: Sequence[str]) -> int:
     options = vars(make_parser().parse_args(arguments))
     m, n, k = parse_extents(options.pop("shape"), "MxNxK")
     problem = Problem(m, n, k, options.pop("dtype"))
@@ -63,9 +75,11 @@ def run(arguments: Sequence[str] | None) -> int:
     return 0 if result.best or (result.trials["status"] == "compiled").any() else 1
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_status("tuner", lambda: run(arguments))
+def main(arguments: Sequence[str]) -> int:
+    if arguments and arguments[0] == "accumulator":
+        return exit_status("tuner", lambda: accumulator(arguments[1:]))
+    return exit_status("tuner", lambda: sweep(arguments))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -11,10 +11,12 @@ from cute_gemm.errors import CudaError, SetupError
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import device_uuid, read_gpu
 from tuner.builder import Built
+from tuner.counters import ncu
 from tuner.limits import least_possible_us
 from tuner.trial import Status, Trial
 from tuner.worker import Worker, WorkerDiedError
 
+DEVICE = 0  # CUDA_VISIBLE_DEVICES picks another
 START_SECONDS = 300
 BASE_SECONDS = 30
 SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
@@ -68,6 +70,11 @@ class GpuWorker:
                 return [trial for built in builds for trial in self.measure([built], rounds)]
             status = Status.TIMEOUT if isinstance(error, TimeoutError) else Status.FAULT
             return [replace(builds[0].trial, status=status, reason=str(error))]
+
+    def profile(self, names: list[str]) -> list[ncu.Profile]:
+        self._worker.stop(grace=0)  # frees the card's memory for the profiled process
+        with self._turn:
+            return ncu.profile(self._problem, self._device, names)
 
     def close(self) -> None:
         self._worker.stop(grace=0)

@@ -1,12 +1,9 @@
 """`tune`: from a problem and a user's choices to a finished report."""
 
-import platform
-import re
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from datetime import date
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +15,19 @@ from cute_gemm.errors import UsageError
 from cute_gemm.families import FAMILIES, Config, Space, family_named
 from cute_gemm.families.family import Family
 from cute_gemm.problem import Problem
-from cute_gemm.runtime import compiler
-from cute_gemm.runtime.driver import cuda_version_text, driver_version, read_gpu, why_no_gpu
+from cute_gemm.runtime.driver import target_gpu
 from cute_gemm.runtime.gpu import Gpu
 from tuner.builder import Builder
-from tuner.gpu_worker import GpuWorker
+from tuner.counters.comparison import chosen_configs, count
+from tuner.gpu_worker import DEVICE, GpuWorker
 from tuner.journal import Journal, digest
 from tuner.limits import memory_needed
-from tuner.options import DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU, command_line, parse_space
+from tuner.options import DEFAULT_OUT, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU, command_line, parse_space
+from tuner.provenance import card_slug, kernel_sources, software_versions
 from tuner.report import write_report
 from tuner.result import Result
 from tuner.search import Search
 from tuner.sweep import Sweep
-
-DEVICE = 0  # CUDA_VISIBLE_DEVICES picks another
-DEFAULT_ARCH = "sm_90"
 
 
 def tune(
@@ -41,9 +36,10 @@ def tune(
     family: str | None = None,
     trials: int | None = None,
     arch: str | None = None,
-    out: str | Path = "reports",
+    out: str | Path = DEFAULT_OUT,
     seed: int = 0,
     fresh: bool = False,
+    counters: bool = False,
     **choices: Any,
 ) -> Result:
     """Does what `python -m tuner` does, and takes its options.
@@ -56,7 +52,7 @@ def tune(
     if not 0 <= seed < 2**32:
         raise UsageError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
     space = parse_space(**choices)
-    gpu, unmeasured = _target(arch)
+    gpu, unmeasured = target_gpu(arch)
     if not unmeasured and (needed := memory_needed(problem, gpu)) > gpu.memory_bytes:
         raise UsageError(
             f"checking {problem} takes {needed / 1e9:,.0f} GB; {gpu.name} has {gpu.memory_bytes / 1e9:.0f}"
@@ -71,8 +67,8 @@ def tune(
         console.print(f"Refused {config.name}: {config.rejection(problem.dtype, gpu)}")
 
     folder = Path(out) / _folder_name(problem, space, gpu, measured=not unmeasured)
-    versions = _versions(measured=not unmeasured)
-    identity = digest(problem, gpu.name, versions, compiler.fingerprint(), _generator_sources())
+    versions = software_versions(measured=not unmeasured)
+    identity = digest(problem, gpu.name, versions, kernel_sources())
     budget = trials or (DEFAULT_TRIALS_WITHOUT_GPU if unmeasured else DEFAULT_TRIALS)
     with ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
@@ -82,16 +78,20 @@ def tune(
         builder = stack.enter_context(closing(Builder(problem, gpu)))
         worker = None if unmeasured else stack.enter_context(closing(GpuWorker(problem, DEVICE)))
         columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-        sweep = Sweep(builder, worker, journal, stack.enter_context(Progress(*columns, console=console)))
+        progress = stack.enter_context(Progress(*columns, console=console))
+        sweep = Sweep(builder, worker, journal, progress)
         findings = sweep.run(Search(candidates, budget, seed), space, refused, favourite=candidates[0])
+        counts = count(chosen_configs(findings, problem), worker, journal, progress) if counters else None
 
     result = Result(
         problem=problem,
         gpu=gpu,
         unmeasured=unmeasured,
         findings=findings,
+        counters=counts,
         folder=folder,
-        command=command_line(problem, space, family=family, trials=trials, arch=arch and gpu.arch, seed=seed or None),
+        command=command_line(problem, space, family=family, trials=trials, arch=arch and gpu.arch, seed=seed or None)
+        + " --counters" * counters,
         versions=versions,
         day=date.today(),
         seconds=time.perf_counter() - start,
@@ -100,15 +100,6 @@ def tune(
     )
     write_report(result)
     return result
-
-
-def _target(arch: str | None) -> tuple[Gpu, str | None]:
-    """The GPU to compile for, and why nothing can be timed on it, or None."""
-    if reason := why_no_gpu():
-        return Gpu.typical(arch or DEFAULT_ARCH), f"no GPU: {reason}"
-    present = read_gpu(DEVICE)
-    wanted = Gpu.typical(arch) if arch and arch != present.arch else present
-    return (present, None) if wanted.arch == present.arch else (wanted, f"the GPU here is {present.arch}")
 
 
 def _candidates(
@@ -129,20 +120,6 @@ def _candidates(
     return valid, refused
 
 
-def _generator_sources() -> list[bytes]:
-    """The Python that turns a name into a kernel. If it changes, a name may mean another kernel."""
-    package = compiler.TEMPLATES.parent
-    return [path.read_bytes() for folder in ("families", "layout") for path in sorted((package / folder).rglob("*.py"))]
-
-
 def _folder_name(problem: Problem, space: Space, gpu: Gpu, *, measured: bool) -> str:
-    card = re.sub("[^a-z0-9]+", "-", gpu.name.lower()).removeprefix("nvidia-").strip("-")
     sums = "" if space.accumulator == Space.accumulator else f"-{space.accumulator}sums"
-    return f"{card if measured else f'predicted-{gpu.arch}'}-{problem.shape}-{problem.dtype}{sums}"
-
-
-def _versions(*, measured: bool) -> dict[str, str]:
-    versions = {"Python": platform.python_version(), **compiler.versions(), "optuna": version("optuna")}
-    if measured:
-        versions |= {"torch": version("torch"), "driver for CUDA": cuda_version_text(driver_version() or 0)}
-    return versions
+    return f"{card_slug(gpu) if measured else f'predicted-{gpu.arch}'}-{problem.shape}-{problem.dtype}{sums}"

@@ -4,6 +4,7 @@ import hashlib
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import optuna
 from filelock import FileLock, Timeout
@@ -71,12 +72,12 @@ class Journal:
         if searched:
             self.searched.add(trial.config)
 
-    def race(self, key: str) -> list[Trial] | None:
-        stored = self._study.user_attrs.get(f"race-{key}")
-        return None if stored is None else list(map(Trial.from_dict, stored))
+    def note(self, key: str) -> Any:
+        """A measurement that is no trial of its own, such as a race. None if there is none yet."""
+        return self._study.user_attrs.get(key)
 
-    def add_race(self, key: str, trials: list[Trial]) -> None:
-        self._study.set_user_attr(f"race-{key}", list(map(asdict, trials)))
+    def add_note(self, key: str, value: object) -> None:
+        self._study.set_user_attr(key, value)
 
     def close(self) -> None:
         self._lock.release()

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from cute_gemm.errors import UsageError
-from cute_gemm.families.space import ACCUMULATORS, STAGES, Space, epilogue_text, parse_epilogue
+from cute_gemm.families.space import STAGES, Space, epilogue_text, parse_epilogue
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import VECTOR, Problem, extents_text, parse_extents
+from cute_gemm.problem import ACCUMULATORS, VECTOR, Problem, extents_text, parse_extents
 
 T = TypeVar("T")
 Texts = str | Iterable[str]
 
+DEFAULT_OUT = "reports"
 DEFAULT_SHAPE = "81920x256x256"
 DEFAULT_TRIALS = 200
 DEFAULT_TRIALS_WITHOUT_GPU = 60

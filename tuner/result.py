@@ -10,6 +10,7 @@ import pandas as pd
 from cute_gemm.families import Config, parse_config
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
+from tuner.counters.comparison import Counters
 from tuner.sweep import Findings
 from tuner.trial import Trial
 
@@ -30,6 +31,7 @@ class Result:
     gpu: Gpu
     unmeasured: str | None  # why nothing was timed
     findings: Findings
+    counters: Counters | None
     folder: Path
     command: str
     versions: dict[str, str]

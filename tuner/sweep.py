@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
 from rich.progress import Progress
@@ -118,13 +118,13 @@ class Sweep:
     def _race(self, names: list[str], purpose: str = "race") -> list[Trial]:
         """Times configs side by side, the only footing on which small differences mean anything."""
         assert self._measurer is not None
-        key = digest(purpose, names)
-        trials = self._journal.race(key)
-        if trials is None:
+        key = f"{purpose}-{digest(names)}"
+        if self._journal.note(key) is None:
             builds = [future.result() for future in [self._builder.submit(parse_config(name)) for name in names]]
             builds = [replace(built, trial=self._trials[built.config.name]) for built in builds if built.binary]
             trials = self._measurer.measure(builds, RACE_ROUNDS) if builds else []
-            self._journal.add_race(key, trials)
+            self._journal.add_note(key, list(map(asdict, trials)))
+        trials = list(map(Trial.from_dict, self._journal.note(key)))
         self._trials |= {trial.config: trial for trial in trials if purpose == "race" or trial.failed}
         return trials
 

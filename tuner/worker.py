@@ -20,6 +20,11 @@ class WorkerDiedError(RuntimeError):
     pass
 
 
+def child_environment() -> dict[str, str]:
+    """A child finds the modules that we find, and starts no thread pool that it would never use."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+
+
 class Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -66,7 +71,7 @@ class Worker:
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                env=child_environment(),
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
         self._connection = Connection(ours.detach())

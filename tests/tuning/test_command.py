@@ -15,7 +15,7 @@ SMALL = ["--tile", "64x64x32", "--warps", "2x2", "--permutation", "32x32x16", "-
 
 @pytest.fixture
 def no_gpu(monkeypatch):
-    monkeypatch.setattr("tuner.job.why_no_gpu", lambda: "unplugged")
+    monkeypatch.setattr("cute_gemm.runtime.driver.why_no_gpu", lambda: "unplugged")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from tuner.result import Result
 
 def report(folder, **choices):
     findings = sweep(folder, FakeGpu(), **choices)
-    result = Result(PROBLEM, GPU, None, findings, folder, "python -m tuner", {"torch": "2"}, date.today(), 3.0, 2, 0)
+    result = Result(
+        PROBLEM, GPU, None, findings, None, folder, "python -m tuner", {"torch": "2"}, date.today(), 3.0, 2, 0
+    )
     write_report(result)
     return result, (folder / "report.md").read_text()
 

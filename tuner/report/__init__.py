@@ -1,6 +1,7 @@
 """A sweep's Markdown report, with its pictures and CSV."""
 
 from tuner.report.answer import answer
+from tuner.report.counters import counters
 from tuner.report.factors import factors
 from tuner.report.method import failures, method
 from tuner.report.overview import accesses, overview
@@ -9,6 +10,6 @@ from tuner.result import Result
 
 def write_report(result: Result) -> None:
     result.trials.to_csv(result.folder / "trials.csv", index=False, float_format="%.6g")
-    sections = (answer, overview, accesses, factors, failures, method)
+    sections = (answer, overview, accesses, factors, counters, failures, method)
     blocks = [block for section in sections for block in section(result)]
     (result.folder / "report.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")

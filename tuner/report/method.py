@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from tuner.limits import input_sets
+from tuner.provenance import versions_text
 from tuner.report.markdown import Blocks, code, counted, table
 from tuner.result import Result
 from tuner.sweep import RACE_ROUNDS, SEARCH_ROUNDS
@@ -56,7 +57,7 @@ def method(result: Result) -> Blocks:
         f"**Hardware{', assumed' if result.unmeasured else ''}.** {gpu.name}: {gpu.arch}, {gpu.sms} SMs, "
         f"{gpu.l2_bytes >> 20} MiB of L2, {gpu.shared_bytes_per_block:,} bytes of shared memory a block, "
         f"{gpu.bandwidth_gbs:,.0f} GB/s by its memory clock.",
-        f"**Versions.** {', '.join(f'{name} {number}' for name, number in result.versions.items())}.",
+        f"**Versions.** {versions_text(result.versions)}.",
     ]
     yield "\n".join(f"- {point}" for point in points)
 

@@ -6,11 +6,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from cute_gemm.plotting import new_axes, save
+from cute_gemm.plotting import BLUE, GREEN, ORANGE, RED, new_axes, save
 from tuner.report.markdown import ways_text
 from tuner.trial import Trial
 
-WAYS_COLOURS = {1: "#0072B2", 2: "#E69F00", 4: "#D55E00", 8: "#882255"}
+WAYS_COLOURS = {1: BLUE, 2: ORANGE, 4: RED, 8: "#882255"}
 
 
 def _colour(ways: int | None) -> str:
@@ -51,7 +51,7 @@ def latency_against_conflicts(timed: pd.DataFrame, front: pd.DataFrame, folder: 
         lw=1,
         label="Pareto front",
     )
-    axes.axhline(timed["cublas_us"].median(), color="#009E73", ls="--", label="cuBLAS")
+    axes.axhline(timed["cublas_us"].median(), color=GREEN, ls="--", label="cuBLAS")
     axes.set_ylabel("Latency, µs")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return _shown(axes, folder / "overview.png", "Latency against excess wavefronts")
@@ -83,7 +83,7 @@ def factor_bars(timed: dict[str, Trial], centre: Trial, heading: str, path: Path
     ]
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     if centre.cublas:
-        axes.axvline(centre.cublas.median, color="#009E73", ls="--")
+        axes.axvline(centre.cublas.median, color=GREEN, ls="--")
     axes.margins(x=0.3)
     axes.invert_yaxis()
     axes.set(xlabel="Latency, µs (dashed: cuBLAS)", ylabel=heading)

@@ -1,0 +1,1 @@
+"""Nsight Compute's counts of shared-memory wavefronts, to hold the bank model against."""

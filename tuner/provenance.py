@@ -1,0 +1,31 @@
+"""What a measurement was made with."""
+
+import platform
+import re
+from importlib.metadata import version
+
+from cute_gemm.runtime import compiler
+from cute_gemm.runtime.driver import cuda_version_text, driver_version
+from cute_gemm.runtime.gpu import Gpu
+
+
+def card_slug(gpu: Gpu) -> str:
+    return re.sub("[^a-z0-9]+", "-", gpu.name.lower()).removeprefix("nvidia-").strip("-")
+
+
+def software_versions(*, measured: bool) -> dict[str, str]:
+    versions = {"Python": platform.python_version(), **compiler.versions(), "optuna": version("optuna")}
+    if measured:
+        versions |= {"torch": version("torch"), "driver for CUDA": cuda_version_text(driver_version() or 0)}
+    return versions
+
+
+def versions_text(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {number}" for name, number in versions.items())
+
+
+def kernel_sources() -> list[object]:
+    """All that turns a config's name into a kernel. If any of it changes, the name may mean another kernel."""
+    package = compiler.TEMPLATES.parent
+    modules = sorted(path for folder in ("families", "layout") for path in (package / folder).rglob("*.py"))
+    return [compiler.fingerprint(), *(path.read_bytes() for path in modules)]
