@@ -12,6 +12,19 @@ namespace cute_gemm {
 template <class Element, int Width>
 using Vector = uint_bit_t<Width * sizeof_bits_v<Element>>;
 
+// One instruction moves a whole vector.
+template <int Width, class Element>
+CUTE_DEVICE Vector<Element, Width> load_vector(Element const* from) {
+  Vector<Element, Width> vector;
+  UniversalCopy<decltype(vector)>::copy(*reinterpret_cast<decltype(vector) const*>(from), vector);
+  return vector;
+}
+
+template <class Packed, class Element>
+CUTE_DEVICE void store_vector(Packed const& vector, Element* to) {
+  UniversalCopy<Packed>::copy(vector, *reinterpret_cast<Packed*>(to));
+}
+
 // The accumulators behind one vector of adjacent columns, rounded to the output's type. The
 // conversion compiles to nothing only when the sums already have that type.
 template <class C, class Element, class Accumulator>
@@ -31,13 +44,12 @@ CUTE_DEVICE auto pack(Accumulator const* tCrC, int vector) {
 template <class C, class Element, class Accumulator>
 CUTE_DEVICE void store_direct(Accumulator const* tCrC, Matrix<Element> const& c, Corner corner) {
   using Part = typename C::FromRegisters;
-  using Packed = Vector<Element, Part::Width>;
   GlobalView<Part, C::Cols, Element> tCgC(c, corner.row, corner.col);
 
   CUTE_UNROLL
   for (int v = 0; v < Part::Count; ++v) {
-    Packed packed = pack<C, Element>(tCrC, v);
-    if (tCgC.contains(v)) *reinterpret_cast<Packed*>(tCgC(v)) = packed;
+    auto packed = pack<C, Element>(tCrC, v);
+    if (tCgC.contains(v)) store_vector(packed, tCgC(v));
   }
 }
 
@@ -47,8 +59,6 @@ template <class C, class Element, class Accumulator>
 CUTE_DEVICE void store_staged(Accumulator const* tCrC, Element* sC, Matrix<Element> const& c, Corner corner) {
   using Scraps = typename C::FromRegisters;
   using Rows = typename C::FromShared;
-  using Scrap = Vector<Element, Scraps::Width>;
-  using Row = Vector<Element, Rows::Width>;
   SharedView<Scraps, typename C::Swizzle> tCsC;
   SharedView<Rows, typename C::Swizzle> tRsC;
   GlobalView<typename C::ToGlobal, C::Cols, Element> tRgC(c, corner.row, corner.col);
@@ -57,20 +67,19 @@ CUTE_DEVICE void store_staged(Accumulator const* tCrC, Element* sC, Matrix<Eleme
   for (int round = 0; round < C::ToGlobal::Count / Rows::Count; ++round) {
     CUTE_UNROLL
     for (int v = 0; v < Scraps::Count; ++v) {
-      UniversalCopy<Scrap>::copy(pack<C, Element>(tCrC, round * Scraps::Count + v),
-                                 *reinterpret_cast<Scrap*>(tCsC(sC, v)));
+      store_vector(pack<C, Element>(tCrC, round * Scraps::Count + v), tCsC(sC, v));
     }
     __syncthreads();  // a row holds scraps of other warps
 
-    Row tRrC[Rows::Count];
+    Vector<Element, Rows::Width> tRrC[Rows::Count];
     CUTE_UNROLL
-    for (int v = 0; v < Rows::Count; ++v) UniversalCopy<Row>::copy(*reinterpret_cast<Row*>(tRsC(sC, v)), tRrC[v]);
+    for (int v = 0; v < Rows::Count; ++v) tRrC[v] = load_vector<Rows::Width>(tRsC(sC, v));
     __syncthreads();  // the next round, or the next copy into the ring, may overwrite sC
 
     CUTE_UNROLL
     for (int v = 0; v < Rows::Count; ++v) {
       int value = round * Rows::Count + v;
-      if (tRgC.contains(value)) *reinterpret_cast<Row*>(tRgC(value)) = tRrC[v];
+      if (tRgC.contains(value)) store_vector(tRrC[v], tRgC(value));
     }
   }
 }

@@ -1,0 +1,50 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from cute_gemm.families import FAMILIES
+from cute_gemm.gemm import build
+from cute_gemm.runtime.driver import read_gpu
+from cute_gemm.runtime.profiler import find_tool
+from tests.samples import BY_FAMILY
+from tuner.worker import child_environment
+
+SANITIZER = find_tool("compute-sanitizer")
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.sanitizer,
+    pytest.mark.skipif(not SANITIZER, reason="needs compute-sanitizer"),
+]
+
+
+def sanitize(tool, *arguments):
+    command = [SANITIZER, "--tool", tool, "--error-exitcode", "9", "--kernel-name", "kne=gemm", "--print-limit", "5"]
+    # The caching allocator would put a tensor inside a larger block, where an overrun goes unseen.
+    environment = child_environment() | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    command += [sys.executable, "-m", "tests.runtime.sanitized", *arguments]
+    return subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+    )
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_is_clean_on_ragged_shapes(family, tool):
+    for config in BY_FAMILY[family]:
+        build(config, "fp16", read_gpu(0), precompile_headers=True)  # far quicker outside the sanitizer
+    done = sanitize(tool, family)
+    assert done.returncode == 0, done.stdout
+    assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout
+    assert done.stdout.count("ran ") == len(BY_FAMILY[family])
+
+
+@pytest.mark.parametrize(
+    ("tool", "planted", "complaint"),
+    [("memcheck", "overrun", "Invalid __global__ read"), ("racecheck", "race", "Race reported")],
+)
+def test_the_sanitizer_as_we_run_it_finds_a_planted_bug(tool, planted, complaint):
+    done = sanitize(tool, "multistage", planted)
+    assert done.returncode != 0
+    assert complaint in done.stdout, done.stdout
