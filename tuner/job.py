@@ -81,6 +81,7 @@ def tune(
         progress = stack.enter_context(Progress(*columns, console=console))
         sweep = Sweep(builder, worker, journal, progress)
         findings = sweep.run(Search(candidates, budget, seed), space, refused, favourite=candidates[0])
+        seconds = time.perf_counter() - start
         counts = count(chosen_configs(findings, problem), worker, journal, progress) if counters else None
 
     result = Result(
@@ -94,7 +95,7 @@ def tune(
         + " --counters" * counters,
         versions=versions,
         day=date.today(),
-        seconds=time.perf_counter() - start,
+        seconds=seconds,
         cores=builder.size,
         resumed=len(recalled & set(findings.trials)),
     )

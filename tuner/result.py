@@ -36,7 +36,7 @@ class Result:
     command: str
     versions: dict[str, str]
     day: date
-    seconds: float
+    seconds: float  # of the sweep, without the profiler
     cores: int
     resumed: int  # trials that came from the journal
 

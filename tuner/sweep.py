@@ -94,7 +94,7 @@ class Sweep:
         self, ask: Callable[[], Config | None], title: str, total: int, done: int, *, searched: bool
     ) -> Iterable[Trial]:
         """Builds run ahead on every core, while the GPU takes the finished ones one at a time."""
-        task = self._progress.add_task(title, total=total, completed=done, visible=total > 0)
+        task = self._progress.add_task(title, total=total, completed=done, visible=total > done)
         pending: list[Future[Built]] = []
         while True:
             while len(pending) < 2 * self._builder.size and (config := ask()):

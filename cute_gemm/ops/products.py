@@ -8,7 +8,14 @@ from torch import Tensor
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config, default_config, parse_config
 from cute_gemm.gemm import Gemm, load_gemm
-from cute_gemm.ops.tensors import DTYPE_NAMES, as_matrix, has_aligned_rows, may_overlap, with_aligned_rows
+from cute_gemm.ops.tensors import (
+    DTYPE_NAMES,
+    as_matrix,
+    current_stream,
+    has_aligned_rows,
+    may_overlap,
+    with_aligned_rows,
+)
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import read_gpu
 
@@ -29,15 +36,20 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: s
     if k == 0 or result.numel() == 0:
         return result.zero_()
 
-    a, b = with_aligned_rows(input.reshape(-1, k)), with_aligned_rows(other.T)
+    a, b = with_aligned_rows(_rows(input)), with_aligned_rows(other.T)
     device = input.get_device()
-    gemm = _gemm(config, len(a), n, k, input.dtype, device)
-    c = result.reshape(-1, n)  # a copy, if no view can do it
+    gemm = _gemm(config, a.shape[0], n, k, input.dtype, device)
+    c = _rows(result)
     in_place = c.data_ptr() == result.data_ptr() and has_aligned_rows(c)
     if not in_place:
         c = a.new_empty(c.shape)
-    gemm(as_matrix(a), as_matrix(b), as_matrix(c), torch.cuda.current_stream(device).cuda_stream)
+    gemm(as_matrix(a), as_matrix(b), as_matrix(c), current_stream(device))
     return result if in_place else result.copy_(c.view(shape))
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    """Leading dimensions as one: a view where strides allow it, or else a copy."""
+    return tensor if tensor.ndim == 2 else tensor.reshape(-1, tensor.shape[-1])
 
 
 @lru_cache(maxsize=4096)

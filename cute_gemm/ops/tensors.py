@@ -24,6 +24,11 @@ def as_matrix(matrix: Tensor) -> Matrix:
     return Matrix(matrix.data_ptr(), matrix.stride(0), *matrix.shape)
 
 
+def current_stream(device: int) -> int:
+    """The call that Triton and Inductor use; torch.cuda.current_stream builds an object each time."""
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
 def may_overlap(first: Tensor, second: Tensor) -> bool:
     """Whether the spans from first to last element meet."""
     return first.data_ptr() < _end(second) and second.data_ptr() < _end(first)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cute_gemm.errors import SetupError
 from cute_gemm.gemm import Gemm
-from cute_gemm.ops.tensors import as_matrix
+from cute_gemm.ops.tensors import as_matrix, current_stream
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import read_gpu
 from tuner.builder import Built
@@ -24,7 +24,7 @@ def product_of(built: Built, device: int) -> Product:
     gemm = Gemm(built.config, built.binary, device)
 
     def product(a: Tensor, b: Tensor, c: Tensor) -> None:
-        gemm(as_matrix(a), as_matrix(b), as_matrix(c), torch.cuda.current_stream().cuda_stream)
+        gemm(as_matrix(a), as_matrix(b), as_matrix(c), current_stream(device))
 
     return product
 

@@ -40,7 +40,7 @@ def method(result: Result) -> Blocks:
     yield f"```sh\n{result.command}\n```"
     compiles = trials["compile_s"].dropna()
     points = [
-        f"**Run.** {result.day}: {counted(len(trials), 'config')} in {result.seconds:.0f} s on "
+        f"**Run.** {result.day}: a sweep of {counted(len(trials), 'config')} in {result.seconds:.0f} s on "
         f"{counted(result.cores, 'core')}"
         + (f", of which {result.resumed:,} came from the journal. " if result.resumed else ". ")
         + (

@@ -32,8 +32,8 @@ def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
     busy_schedulers = min(1, blocks * warps_m * warps_n / 4)
 
     fragment_bytes = (m * warps_n + n * warps_m) * k * ELEMENT_BYTES
-    waits = gpu.memory_latency_clocks / (config.stages - 1) + BARRIER_CLOCKS + config.steps * STEP_CLOCKS
-    k_tile_clocks = _overlapped(
+    waits = gpu.memory_latency_clocks / (config.stages - 1) + config.steps * STEP_CLOCKS
+    k_tile_clocks = BARRIER_CLOCKS / blocks + _overlapped(
         mma_clocks(config, gpu) / busy_schedulers,
         (fragment_bytes + config.slot_bytes) / LINE_BYTES,
         config.slot_bytes / L2_BYTES_PER_CLOCK,
