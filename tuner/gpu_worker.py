@@ -33,10 +33,14 @@ def _prepare(problem: Problem, device: int) -> None:
 
 
 def _measure(problem: Problem, device: int, builds: list[Built], rounds: int) -> list[Trial]:
+    from torch import OutOfMemoryError
+
     from tuner.measure.rig import rig
 
     try:
         return rig(problem, device).measure(builds, rounds)
+    except OutOfMemoryError:  # no fault of the config's, so it must not be recorded as one
+        raise SetupError("the GPU is out of memory; free it, and the same command resumes") from None
     except RuntimeError as error:  # torch's own classes would import torch in the parent
         raise CudaError(_first_line(error)) from None
 

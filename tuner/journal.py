@@ -54,11 +54,15 @@ class Journal:
             load_if_exists=True,
         )
         records = [frozen.user_attrs for frozen in self._study.trials]
+        self.length = len(records)
         self.trials = {record["trial"]["config"]: Trial.from_dict(record["trial"]) for record in records}
         self.searched = {record["trial"]["config"] for record in records if record["searched"]}
 
     def add(self, config: Config, trial: Trial, *, searched: bool) -> None:
-        """`searched` is false for the one-factor rows, which do not count against the budget."""
+        """`searched` is false for the one-factor rows, which do not count against the budget.
+
+        A config that is added again, having failed a later check, keeps its last trial.
+        """
         self._study.add_trial(
             create_trial(
                 state=TrialState.COMPLETE if trial.ok else TrialState.FAIL,
@@ -68,12 +72,13 @@ class Journal:
                 user_attrs={"trial": asdict(trial), "searched": searched},
             )
         )
+        self.length += 1
         self.trials[trial.config] = trial
         if searched:
             self.searched.add(trial.config)
 
     def note(self, key: str) -> Any:
-        """A measurement that is no trial of its own, such as a race. None if there is none yet."""
+        """What is no trial of its own, such as a sweep's findings. None if there is none yet."""
         return self._study.user_attrs.get(key)
 
     def add_note(self, key: str, value: object) -> None:

@@ -30,7 +30,7 @@ class Search:
         self._knobs = pd.DataFrame([config.knobs for config in candidates]).astype(object)
         self._untried = np.ones(len(candidates), bool)
         self.budget = min(budget, len(candidates))
-        self._spent = 0
+        self.spent = 0
         self._random = np.random.default_rng(seed)
         self._distributions: dict[str, BaseDistribution] = {
             str(knob): CategoricalDistribution(column.unique().tolist()) for knob, column in self._knobs.items()
@@ -44,12 +44,12 @@ class Search:
 
     @property
     def remaining(self) -> int:
-        return max(0, min(self.budget - self._spent, int(self._untried.sum())))
+        return max(0, min(self.budget - self.spent, int(self._untried.sum())))
 
     def recall(self, trial: Trial, *, searched: bool) -> None:
         """Takes in a trial of an earlier run."""
         self._untried[self._index[trial.config]] = False
-        self._spent += searched
+        self.spent += searched
         self.tell(trial)
 
     def tell(self, trial: Trial) -> None:
@@ -62,7 +62,7 @@ class Search:
     def ask(self) -> Config | None:
         if not self.remaining:
             return None
-        progress = self._spent / self.budget
+        progress = self.spent / self.budget
         untried = np.flatnonzero(self._untried)
         if progress < FAVOURITE_SHARE:
             index = untried[0]
@@ -74,5 +74,5 @@ class Search:
             shared = sum(self._knobs[knob].to_numpy() == value for knob, value in proposal.params.items())
             index = untried[np.asarray(shared)[untried].argmax()]  # among equals, the most promising
         self._untried[index] = False
-        self._spent += 1
+        self.spent += 1
         return self._candidates[int(index)]

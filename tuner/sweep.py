@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from rich.progress import Progress
 
@@ -29,8 +29,14 @@ class Findings:
     trials: dict[str, Trial]  # each config's most careful measurement
     centre: str | None = None  # the winner, or without a GPU the cost model's choice
     factors: dict[str, list[str]] = field(default_factory=dict)
-    raced: tuple[str, ...] = ()  # timed side by side, with the winner
+    raced: list[str] = field(default_factory=list)  # timed side by side, with the winner
     confirmation: Trial | None = None
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Findings":
+        trials = {name: Trial.from_dict(trial) for name, trial in fields["trials"].items()}
+        confirmation = fields["confirmation"] and Trial.from_dict(fields["confirmation"])
+        return cls(trials, fields["centre"], fields["factors"], fields["raced"], confirmation)
 
 
 class Sweep:
@@ -41,42 +47,46 @@ class Sweep:
         self._trials: dict[str, Trial] = {}
 
     def run(self, search: Search, space: Space, refused: list[Config], favourite: Config) -> Findings:
-        self._search(search)
-        if self._measurer is None:
-            factors = self._vary(favourite, space)
-            self._try_all(refused, "Refused choices")
-            return Findings(self._trials, favourite.name, factors)
+        def key() -> str:  # findings hold for the same options, until the journal gains a trial
+            return f"findings-{digest(space, favourite.name, self._journal.length)}"
 
-        finalists = sorted((t for t in self._trials.values() if t.ok), key=lambda t: (t.timing.median, t.config))
-        self._try_all(refused, "Refused choices")
-        contenders = [trial.config for trial in finalists[:FINALISTS]]
-        leader = _fastest(self._race(contenders))
+        self._search(search)
+        if self._journal.note(key()) is None:
+            self._try_all(refused, "Refused choices")
+            if self._measurer:
+                findings = self._find_winner(space)
+            else:
+                findings = Findings(self._trials, favourite.name, self._vary(favourite, space))
+            self._journal.add_note(key(), asdict(findings))
+        return Findings.from_dict(self._journal.note(key()))
+
+    def _search(self, search: Search) -> None:
+        for name, trial in self._journal.trials.items():
+            if name in search:
+                search.recall(trial, searched=name in self._journal.searched)
+                self._trials[name] = trial
+        total = search.spent + search.remaining
+        for trial in self._try(search.ask, "Searching", total, search.spent, searched=True):
+            search.tell(trial)
+
+    def _find_winner(self, space: Space) -> Findings:
+        ranked = sorted((trial for trial in self._trials.values() if trial.ok), key=lambda trial: trial.timing.median)
+        contenders = [trial.config for trial in ranked[:FINALISTS]]
+        leader = self._race(contenders)
         for moves_left in range(MAX_MOVES, -1, -1):
             if leader is None:
                 break
             factors = self._vary(parse_config(leader.config), space)
             rows = [name for names in factors.values() for name in names]
             contenders = [name for name in dict.fromkeys(rows + contenders) if self._trials[name].ok]
-            fastest, leader = _fastest(self._race(contenders)), self._trials[leader.config]
+            fastest, leader = self._race(contenders), self._trials[leader.config]
             if fastest and leader.ok and not (moves_left and fastest.timing.beats(leader.timing)):
                 # A minimum over many noisy times flatters the winner, so its figure comes from new samples.
-                (confirmation,) = self._race([leader.config], purpose="confirmation")
-                if confirmation.ok:
-                    return Findings(self._trials, leader.config, factors, tuple(contenders), confirmation)
+                if confirmation := _fastest(self._measure_again([leader.config])):
+                    return Findings(self._trials, leader.config, factors, contenders, confirmation)
                 fastest = _fastest(self._trials[name] for name in contenders)
             leader = fastest
         return Findings(self._trials)
-
-    def _search(self, search: Search) -> None:
-        for name, trial in self._journal.trials.items():
-            if name in search:
-                searched = name in self._journal.searched
-                search.recall(trial, searched=searched)
-                if searched:
-                    self._trials[name] = trial
-        done = len(self._trials)
-        for trial in self._try(search.ask, "Searching", done + search.remaining, done, searched=True):
-            search.tell(trial)
 
     def _vary(self, centre: Config, space: Space) -> dict[str, list[str]]:
         factors = FAMILIES[centre.family].variations(centre, space)
@@ -115,18 +125,22 @@ class Sweep:
             self._progress.advance(task)
             yield trial
 
-    def _race(self, names: list[str], purpose: str = "race") -> list[Trial]:
+    def _race(self, names: list[str]) -> Trial | None:
         """Times configs side by side, the only footing on which small differences mean anything."""
+        trials = self._measure_again(names)
+        self._trials |= {trial.config: trial for trial in trials}
+        return _fastest(trials)
+
+    def _measure_again(self, names: list[str]) -> list[Trial]:
         assert self._measurer is not None
-        key = f"{purpose}-{digest(names)}"
-        if self._journal.note(key) is None:
-            builds = [future.result() for future in [self._builder.submit(parse_config(name)) for name in names]]
-            builds = [replace(built, trial=self._trials[built.config.name]) for built in builds if built.binary]
-            trials = self._measurer.measure(builds, RACE_ROUNDS) if builds else []
-            self._journal.add_note(key, list(map(asdict, trials)))
-        trials = list(map(Trial.from_dict, self._journal.note(key)))
-        self._trials |= {trial.config: trial for trial in trials if purpose == "race" or trial.failed}
-        return trials
+        builds = [future.result() for future in [self._builder.submit(parse_config(name)) for name in names]]
+        builds = [replace(built, trial=self._trials[built.config.name]) for built in builds if built.binary]
+        trials = self._measurer.measure(builds, RACE_ROUNDS) if builds else []
+        for built, trial in zip(builds, trials, strict=True):
+            if trial.failed:  # a kernel that is wrong only now and then must never win
+                self._trials[trial.config] = replace(trial, latency=None, cublas=None)
+                self._journal.add(built.config, self._trials[trial.config], searched=False)
+        return [trial for trial in trials if trial.ok]
 
 
 def _fastest(trials: Iterable[Trial]) -> Trial | None:

@@ -66,7 +66,7 @@ def test_the_csv_has_one_row_a_config_and_leaves_unmeasured_cells_empty(written)
 def test_a_report_without_a_winner_says_so(tmp_path):
     result, text = report(tmp_path, tile="64x128x32")
     assert result.best is None
-    assert "Every config failed" in text
+    assert "There is no winner" in text
 
 
 def test_the_pareto_front_drops_what_is_beaten_on_both_counts():

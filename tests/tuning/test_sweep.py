@@ -62,6 +62,7 @@ def test_a_config_that_fails_only_when_timed_again_is_no_winner(tmp_path):
     findings = sweep(tmp_path / "second", Flaky())
     assert findings.trials[first].status is Status.WRONG
     assert findings.centre not in (None, first)
+    assert sweep(tmp_path / "second", FakeGpu(), stages="4").trials[first].status is Status.WRONG
 
 
 def test_there_is_no_winner_if_all_fail(tmp_path):
@@ -84,6 +85,12 @@ def test_an_interrupted_sweep_with_a_torn_journal_loses_and_repeats_nothing(tmp_
     sweep(tmp_path, after)
     assert [[name] for name in searched(tmp_path)] == before.calls + after.calls[:8]
     assert len(set(searched(tmp_path))) == 20
+
+
+def test_a_one_factor_row_of_an_earlier_sweep_can_win_a_narrower_one(tmp_path):
+    row = parse_config(sweep(tmp_path, FakeGpu(), budget=1, tile="128x128x32").factors["swizzle"][0])
+    pins = {knob: row.knobs[knob] for knob in ("tile", "stages", "swizzle", "swizzle_c", "permutation")}
+    assert sweep(tmp_path, FakeGpu(), **pins).centre == row.name
 
 
 def test_wider_stages_and_more_trials_reuse_what_was_measured(tmp_path):

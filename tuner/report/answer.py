@@ -6,7 +6,7 @@ from tuner.report.markdown import Blocks, code, counted, microseconds, table, wa
 from tuner.result import Result
 from tuner.trial import Trial
 
-NO_WINNER = "Every config failed."
+NO_WINNER = "There is no winner."
 
 
 def _standing(best: Trial) -> str:
@@ -21,7 +21,10 @@ def _call(best: Trial) -> str:
 
 def summary(result: Result) -> str:
     reasons = Counter(trial.reason for trial in result.findings.trials.values() if trial.failed)
-    lines = [NO_WINNER, *(f"The commonest reason: {reason}" for reason, _ in reasons.most_common(1))]
+    lines = [
+        NO_WINNER,
+        *(f"The commonest failure (--fresh tries again): {reason}" for reason, _ in reasons.most_common(1)),
+    ]
     if best := result.findings.confirmation:
         lines = [f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}", _call(best)]
     elif result.unmeasured and (built := len(result.findings.trials) - reasons.total()):
@@ -41,7 +44,7 @@ def answer(result: Result) -> Blocks:
         return
     best = findings.confirmation
     if best is None or best.cublas is None:
-        yield f"**{NO_WINNER}** The reasons are below."
+        yield f"**{NO_WINNER}** The failures are below."
         return
 
     yield f"**Best config:** {code(best.config)}, at **{_standing(best)}**."

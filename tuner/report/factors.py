@@ -43,7 +43,8 @@ FACTORS = {
         "MMA permutation",
         "MxNxK",
         "The permutation sizes the epilogue's tile, so each row has the epilogue that suits it: direct stores "
-        "where N is reordered, and otherwise the conflict-free swizzle for its row length.",
+        "where N is reordered, and otherwise the conflict-free swizzle for its row length. "
+        "`--swizzle-c` overrides that.",
         ("Shared-memory instructions", "Epilogue", "Conflict", "Registers"),
     ),
 }

@@ -54,7 +54,7 @@ def method(result: Result) -> Blocks:
     if not result.unmeasured:
         points += _measuring(result)
     points += [
-        f"**Hardware{', assumed' if result.unmeasured else ''}.** {gpu.name}: {gpu.arch}, {gpu.sms} SMs, "
+        f"**Hardware.** {'A typical card' if result.unmeasured else gpu.name}: {gpu.arch}, {gpu.sms} SMs, "
         f"{gpu.l2_bytes >> 20} MiB of L2, {gpu.shared_bytes_per_block:,} bytes of shared memory a block, "
         f"{gpu.bandwidth_gbs:,.0f} GB/s by its memory clock.",
         f"**Versions.** {versions_text(result.versions)}.",
