@@ -1,6 +1,7 @@
 """`python -m cute_gemm`: the study commands, export and doctor. Each imports only what it needs."""
 
 import json
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from cute_gemm.problem import DTYPES, parse_extents
 from cute_gemm.study.accumulator import DEPTHS, explain_accumulator
 from cute_gemm.study.answer import Answer
 from cute_gemm.study.permutation import explain_permutation
-from cute_gemm.study.shared_tile import ACCESS_BYTES, DTYPE_BYTES, SharedTile, own_access, usual_access
+from cute_gemm.study.shared_tile import ACCESS_BYTES, DTYPE_BYTES, MATRIX_ACCESSES, SharedTile, own_access, usual_access
 from cute_gemm.study.swizzles import explain_swizzles
 
 PICTURE_FORMATS = (".png", ".svg", ".pdf")
@@ -32,6 +33,10 @@ def swizzle(options: Namespace) -> Answer:
     if options.swizzle is not None:
         given = Swizzle.parse(options.swizzle)
         given = given.from_bytes(tile.element_bytes) if options.unit == "bytes" else given
+    elif options.unit == "bytes":
+        raise UsageError("--unit goes with --swizzle; in a --layout, a swizzle acts on bytes only before smem_ptr")
+    if options.across and set(options.access or ()) <= set(MATRIX_ACCESSES):
+        raise UsageError("--across goes with --access 4B, 8B or 16B")
     if options.tv is None:
         if options.tiler:
             raise UsageError("--tiler goes with --tv")
@@ -157,7 +162,12 @@ def make_parser() -> Parser:
     command.add_argument("--swizzle", metavar="B,M,S", help="judge this one")
     command.add_argument("--unit", default="elements", choices=("elements", "bytes"), help="of --swizzle's offsets")
     command.add_argument(
-        "--access", nargs="+", action="extend", type=_access_name, choices=ACCESS_BYTES, help="default: ldmatrix"
+        "--access",
+        nargs="+",
+        action="extend",
+        type=_access_name,
+        choices=ACCESS_BYTES,
+        help="default: ldmatrix, or with --tv the widest vector that a thread holds",
     )
     pattern = command.add_mutually_exclusive_group()
     pattern.add_argument("--across", type=count, help="lanes on one row; default: 4 for 4B and 8B, all for 16B")
@@ -197,4 +207,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` is no error
     sys.exit(main())

@@ -9,6 +9,7 @@ from pycute import Layout, coalesce, composition, logical_divide, make_layout, z
 
 from cute_gemm.layout.algebra import WARP, Partition, is_power_of_two, joined, modes, offsets, split
 from cute_gemm.layout.notation import Reader, layout_cpp, layout_text
+from cute_gemm.problem import extents_text
 
 Operand = Literal["A", "B", "C"]
 
@@ -42,16 +43,20 @@ class TiledMma:
 
     @classmethod
     def parse(cls, warps: tuple[int, int], permutation: str) -> "TiledMma":
-        """Reads `32x32x16`, `32x(2,4,4):(1,8,2)x16`, or N's layout alone with the warps' own M and K."""
+        """Reads `32x32x16`, `Tile<32,32,16>` or `(_32,_32,_16)`. N may be a layout, and may then stand alone."""
         reader = Reader(permutation)
-        if permutation.lstrip().startswith("("):
+        before_colon, colon, _ = permutation.partition(":")
+        if colon and before_colon.lstrip().startswith("(") and before_colon.count("(") == before_colon.count(")"):
             m, n, k = ATOM[0] * warps[0], reader.layout(), ATOM[2]
         else:
+            bracketed = reader.accept(r"\(|Tile *<")
             m = reader.integer()
-            reader.expect("[x,]", "'x', as in 32x32x16")
+            reader.expect("[x,]", "'x' and N, as in 32x32x16")
             n = reader.layout()
-            reader.expect("[x,]", "'x', as in 32x32x16")
+            reader.expect("[x,]", "'x' and K, as in 32x32x16")
             k = reader.integer()
+            if bracketed:
+                reader.expect("[)>]", "a closing bracket")
         reader.end()
         return cls.of(warps, m, n, k)
 
@@ -109,6 +114,11 @@ class TiledMma:
         """Why these warps cannot take this permutation, or None."""
         if not all(map(is_power_of_two, self.warps)) or self.threads > 1024:
             return f"warps must be powers of two and 32 at most in all, not {self.warps[0]}x{self.warps[1]}"
+        if self.k < ATOM[2] and min(self.tile) > 0:
+            meant = extents_text(
+                tuple(size * natural for size, natural in zip(self.tile, self.natural_tile, strict=True))
+            )
+            return f"the permutation is in elements, with K at least 16; as repeats, {self.permutation} is {meant}"
         for axis, size, natural in zip("MNK", self.tile, self.natural_tile, strict=True):
             if not (is_power_of_two(size) and natural <= size <= MAX_PERMUTATION):
                 return (

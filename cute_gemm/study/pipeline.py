@@ -100,7 +100,8 @@ def explain_pipeline(config: MultistageConfig, gpu: Gpu, latency_ns: float) -> A
             f"A copy has {chosen.hidden_ns:,.0f} ns of MMA work to land in, which",
             "hides the latency." if chosen.hidden_ns >= latency_ns else "does not hide the latency.",
             f"The fewest stages that hide it are {enough}." if enough else "No stage count does.",
-            f"To use all of {gpu.bandwidth_gbs:,.0f} GB/s, an SM must keep {needed:,} bytes in flight.",
+            f"Memory's own need is another: to deliver {gpu.bandwidth_gbs:,.0f} GB/s it must have {needed:,} bytes",
+            "in flight an SM at all times. The table has the peak, which lasts only until a copy lands.",
         ),
         table([_row(budget, latency_ns, budget is chosen) for budget in budgets]),
     ]

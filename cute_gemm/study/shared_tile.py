@@ -7,7 +7,7 @@ import numpy as np
 from pycute import Layout, coalesce, make_layout
 
 from cute_gemm.errors import UsageError
-from cute_gemm.layout.algebra import WARP, Offsets, log2, offsets
+from cute_gemm.layout.algebra import WARP, Offsets, log2, modes, offsets
 from cute_gemm.layout.banks import Cost, cost, phase_lanes
 from cute_gemm.layout.notation import Reader, layout_text
 from cute_gemm.layout.swizzle import Swizzle
@@ -24,6 +24,7 @@ class SharedTile:
     layout: Layout  # (row, column) -> element offset, before any swizzle
     dtype: str
     start: int = 0
+    stages: int = 1  # copies of `layout` that the user's own had behind it
 
     def __post_init__(self) -> None:
         size = max(self.layout.size(), self.start + self.layout.cosize()) * self.element_bytes
@@ -56,11 +57,18 @@ class SharedTile:
                 start = reader.at_least(0, "an offset")
             reader.expect("o", "'o'")
         layout = reader.layout()
+        reader.accept(":")  # print_tensor's header ends in one
         reader.end()
         if pointer and int(pointer[1]) != 8 * DTYPE_BYTES[dtype]:
             raise UsageError(f"the pointer has {pointer[1]}-bit elements, but --dtype is {dtype}")
-        # Modes beyond the second count stages, which repeat the first.
-        return cls(make_layout(layout[0], layout[1] if len(layout) > 1 else Layout(1)), dtype, start), swizzle
+        tile = make_layout(layout[0], layout[1] if len(layout) > 1 else Layout(1))
+        further = [mode for i in range(2, len(layout)) for mode in modes(layout[i])]
+        if any(size > 1 and stride < tile.cosize() for size, stride in further):
+            raise UsageError(
+                f"modes after the second are taken as stages, but those of {layout_text(layout)} lie inside "
+                "the first two; group the layout as (rows, columns)"
+            )
+        return cls(tile, dtype, start, layout.size() // tile.size()), swizzle
 
     @property
     def element_bytes(self) -> int:
@@ -77,16 +85,16 @@ class SharedTile:
 
     def padded(self, elements: int) -> "SharedTile | None":
         """With longer rows. None unless the layout is plain rows or columns, and still fits."""
-        modes = self._flat_modes()
-        if not modes or sum(stride == 1 for _, stride in modes) != 1:
+        flat = self._flat_modes()
+        if not flat or sum(stride == 1 for _, stride in flat) != 1:
             return None
-        layout = make_layout(Layout(size, stride if stride == 1 else stride + elements) for size, stride in modes)
+        layout = make_layout(Layout(size, stride if stride == 1 else stride + elements) for size, stride in flat)
         fits = (self.start + layout.cosize()) * self.element_bytes <= MAX_BYTES
         return replace(self, layout=layout) if fits else None
 
     def _flat_modes(self) -> list[tuple[int, int]] | None:
-        modes = [coalesce(self.layout[i]) for i in range(2)]
-        return [(mode.shape, mode.stride) for mode in modes] if all(len(mode) == 1 for mode in modes) else None
+        flat = [mode for i in range(2) for mode in modes(coalesce(self.layout[i]))]
+        return flat if len(flat) == 2 else None
 
 
 @dataclass(frozen=True)
@@ -135,7 +143,7 @@ def usual_access(tile: SharedTile, name: str, across: int | None) -> Access:
     if rows % down:
         raise UsageError(f"{name} covers {down} rows at a time, which do not divide the tile's {rows}")
     blocks = index.reshape(rows // down, down, -1, across, vector).transpose(0, 2, 1, 3, 4)
-    description = name if name in MATRIX_ACCESSES else f"{name} on {down} rows of {across} lanes"
+    description = name if name in MATRIX_ACCESSES else f"{name} with lanes {down} down by {across} across"
     return _access(description, blocks.reshape(1, -1, vector), tile)
 
 

@@ -97,6 +97,7 @@ def explain_swizzles(tile: SharedTile, accesses: list[Access], given: Swizzle | 
     blocks = [
         prose(
             f"Layout {data['layout']} of {tile.dtype}, under {' and '.join(a.description for a in accesses)}.",
+            f"It is the first of {tile.stages} stages." if tile.stages > 1 else "",
             "Swizzles are B,M,S on element offsets, unless bytes are named.",
             _transposition(tile, accesses),
         ),
@@ -145,10 +146,10 @@ def _verdict(judge: Judge, given: Swizzle, best: Swizzle, best_ways: int) -> str
     lines = [
         f"Given: {given} is {_conflict(ways)}{f', a tie with {best}' if ways == best_ways and given != best else ''}."
     ]
-    lines += [f"  {a.description}: {cost.wavefronts:g} wavefronts for an ideal of {cost.ideal}." for a, cost in costs]
+    lines += [f"  {a.description}: wavefronts {cost.wavefronts:g}, ideal {cost.ideal}." for a, cost in costs]
     if given in TMA_MODES and size > 1 and ways > 1:
         return "\n".join(
-            [*lines, f"  Hopper's {given} acts on bytes (--unit bytes); here that is {given.from_bytes(size)}."]
+            [*lines, f"  Hopper's {given} acts on bytes; on these offsets that is {given.from_bytes(size)}."]
         )
     return "\n".join(lines) + _twin(given, judge.tile)
 
@@ -160,7 +161,7 @@ def _rule(judge: Judge, best: Swizzle, ways: int) -> str:
     first = best.base + best.shift
     cols = max((size for size, stride in modes(judge.tile.layout) if stride == 1), default=1)
     sentences = [
-        f"M={best.base}: runs of {2**best.base} elements ({size << best.base} bytes) stay whole.",
+        f"M={best.base}: {2**best.base}-element ({size << best.base}-byte) runs stay whole.",
         f"B={best.bits}: they take {2**best.bits} different places, for lanes that would otherwise share banks.",
         f"S={best.shift}: the place is chosen by the offset's bits from M+S={first} up, "
         f"which change every {size << first:,} bytes.",

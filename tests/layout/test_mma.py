@@ -26,7 +26,13 @@ def test_the_reorderings_give_a_thread_8_adjacent_columns(warps, order):
     assert mma.partition("C", row_major(*mma.tile[:2])).vectorized(8)[0].width == 8
 
 
+@pytest.mark.parametrize("text", ["(_32,_32,_16)", "Tile<32,32,16>", "Tile<_32, _32, _16>", "32,32,16", "32X32X16"])
+def test_sizes_are_read_as_cute_prints_and_people_write_them(text):
+    assert TiledMma.parse((2, 2), text).permutation == "32x32x16"
+
+
 def test_one_order_has_one_spelling():
+    assert TiledMma.parse((2, 2), "(_32,(_2,_4,_2,_4):(_1,_8,_32,_2),_16)") == TiledMma.with_adjacent_columns((2, 2))
     assert TiledMma.parse((2, 2), "(2,8,4):(1,8,2)") == TiledMma.parse((2, 2), "32x(_2,_4,_2,_4):(_1,_8,_32,_2)x16")
     assert TiledMma.parse((2, 2), "(2,16):(1,2)") == TiledMma.parse((2, 2), "32x32x16")
 
@@ -34,7 +40,8 @@ def test_one_order_has_one_spelling():
 @pytest.mark.parametrize(
     ("permutation", "cause"),
     [
-        ("1x2x1", "M must be a power of two from 32"),
+        ("1x2x1", "as repeats, 1x2x1 is 32x32x16"),
+        ("16x32x16", "M must be a power of two from 32"),
         ("32x24x16", "N must be a power of two"),
         ("(2,4,4):(1,8,8)", "each of its 32 columns once"),
         ("32x32:2x16", "each of its 32 columns once"),

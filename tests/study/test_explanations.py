@@ -74,7 +74,8 @@ def test_fp16_sums_err_as_the_root_of_k_and_fp32_sums_only_round_once(command):
     ("line", "cause"),
     [
         ("", "COMMAND"),
-        ("mma --permutation 1x2x1", "from 32 to 512 elements"),
+        ("mma --permutation 1x2x1", "in elements"),
+        ("mma --permutation '(_32,_16)'", "expected 'x' and K"),
         ("mma --warps 2", "MxN"),
         ("pipeline --stages 9", "from 2 to 8"),
         ("pipeline --stages 4 --tile 256x128x64 --warps 4x2 --arch sm_86", "196,608"),

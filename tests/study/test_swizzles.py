@@ -77,6 +77,7 @@ def test_colliding_lanes_are_marked_before_and_gone_after(command):
     ("layout", "ways"),
     [
         ("(_8,_64):(_64,_1)", 8),
+        ("ptr[16b](0x5600) o (_8,_64):(_64,_1):", 8),
         ("Sw<3,3,3> o _0 o (_8,_64):(_64,_1)", 1),
         ("Sw<2,3,3> o _0 o (_64,_8):(_1,_64)", 2),
         ("Sw<3,3,3> o _0 o ((_8,_16),(_64,_1),(_1,_3)):((_64,_512),(_1,_0),(_0,_8192))", 1),
@@ -119,6 +120,9 @@ def test_a_users_own_thread_value_layout_is_judged(command, options, access, way
         ("--cols 99999999", "shared memory"),
         ("--cols 32 --rows 4", "8 rows at a time"),
         ("--cols 32 --access 4B --across 3", "--across"),
+        ("--cols 32 --across 2", "--across goes with"),
+        ("--layout 'Sw<3,4,3> o _0 o (8,64):(64,1)' --unit bytes", "--unit goes with"),
+        ("--layout '(_8,_8,_8):(_64,_1,_8)'", "taken as stages"),
         ("--cols 32 --dtype fp64", "--dtype"),
         ("--cols 32 --plot banks.txt", ".png"),
         ("--layout 'Sw<3,3> o _0 o (8,64):(64,1)'", "expected ',' at column 7"),

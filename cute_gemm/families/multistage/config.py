@@ -133,7 +133,8 @@ class MultistageConfig:
         m, n, k = self.tile
         tile, warps = extents_text(self.tile), extents_text(self.mma.warps)
         if m % self.mma.tile[0] or n % self.mma.tile[1]:
-            return f"the permutation {extents_text(self.mma.tile)} does not divide the tile {tile}"
+            covered = extents_text(self.mma.tile[:2])
+            return f"{warps} warps work in permutation tiles of {covered}, which does not divide {tile}"
         if not is_power_of_two(k) or self.steps < 2:
             return f"the tile's K must be a power of two and at least twice the permutation's {self.mma.k}, not {k}"
         if self.data_registers >= self.register_limit:

@@ -7,9 +7,13 @@ from cute_gemm.families.multistage.plan import epilogue_plan, operand_plan
 from cute_gemm.families.multistage.source import cpp_type, mma_atom
 from cute_gemm.layout.algebra import row_major
 from cute_gemm.layout.copies import row_threads
+from cute_gemm.layout.mma import Operand
 from cute_gemm.layout.notation import layout_cpp
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, VECTOR
+
+REORDERED_ROWS = "// Rows are stored in the permutation's order, so ldmatrix finds them adjacent."
+WIDER_STORES = "// The kernel gathers wider stores than this copy's 4 bytes, so its conflicts differ."
 
 
 def declarations(config: MultistageConfig, dtype: str) -> str:
@@ -24,24 +28,27 @@ def declarations(config: MultistageConfig, dtype: str) -> str:
         f"using TiledMma = decltype({mma.cpp(mma_atom(dtype, config.accumulator))});",
         _row_copy("GlobalToShared", "SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>", config.threads, k, VECTOR),
     ]
-    for operand, rows in (("A", m), ("B", n)):
-        plan = operand_plan(config, "A" if operand == "A" else "B")
+    extents: dict[Operand, int] = {"A": m, "B": n}
+    for operand, rows in extents.items():
+        plan = operand_plan(config, operand)
         reordered = operand == "B" and mma.reorders
         atom = composition(plan.shared, (mma.tile[1] if reordered else 8, k))
         lines += [
             "",
-            *(["// Rows are stored in the permutation's order, so ldmatrix finds them adjacent."] * reordered),
+            *([REORDERED_ROWS] * reordered),
             _swizzled(f"SmemAtom{operand}", plan.swizzle, atom),
             f"using SmemLayout{operand} = decltype(tile_to_shape(\n"
             f"    SmemAtom{operand}{{}}, Shape<Int<{rows}>, Int<{k}>, Int<{config.stages}>>{{}}));",
             f"using SharedToRegisters{operand} = decltype(make_tiled_copy_{operand}(\n"
             f"    Copy_Atom<SM75_U32x{plan.matrices}_LDSM_N, Element>{{}}, TiledMma{{}}));",
         ]
-    if staging := epilogue_plan(config).staging:
+    epilogue = epilogue_plan(config)
+    if staging := epilogue.staging:
         width = staging.from_shared.width
         lines += [
             "",
             _swizzled("SmemLayoutC", staging.swizzle, row_major(*mma.tile[:2])),
+            *([WIDER_STORES] * (epilogue.from_registers.width > 2)),
             "using RegistersToShared = decltype(make_tiled_copy_C(\n"
             "    Copy_Atom<UniversalCopy<uint32_t>, Element>{}, TiledMma{}));",
             _row_copy(
