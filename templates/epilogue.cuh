@@ -1,4 +1,7 @@
-// From accumulator registers to C.
+// From accumulator registers to C. The config `C` has:
+//   Registers              (element, vector) -> the accumulator behind it
+//   FromRegisters          where those vectors go: in the staging tile, or without one in the tile of C
+//   FromShared, ToGlobal   the staging tile's rows, and their places in the tile of C, round after round
 #pragma once
 
 #include <cute/arch/copy.hpp>

@@ -4,6 +4,12 @@
 //
 // Blocks are persistent, and the ring does not stop at the end of a tile of C: the next tile's
 // operands are already on their way while this one is stored.
+//
+// Config comes from Python (`python -m cute_gemm export CONFIG` shows one). For each operand it has:
+//   FromGlobal, ToShared   each thread's cp.async sources and targets
+//   FromShared             the rows that each lane names to ldmatrix
+//   Registers              (MMA along the rows, MMA along K) -> the first register of its fragment
+//   Start, Atoms           where its tile begins in a slot; the MMAs that a warp makes along its rows
 #pragma once
 
 #include <cute/arch/copy_sm75.hpp>

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cute_gemm.families import FAMILIES, parse_config
 from tuner.report import pictures
-from tuner.report.markdown import Blocks, code, comparison, listing, table, ways_text
+from tuner.report.markdown import Blocks, code, comparison, listing, static_figures, table
 from tuner.result import Result
 from tuner.trial import Trial
 
@@ -93,13 +93,7 @@ def _row(result: Result, factor: Factor, label: str, trial: Trial, centre: Trial
     config = parse_config(trial.config)
     accesses = FAMILIES[config.family].shared_accesses(config, result.problem)
     figures = {
-        "Conflict": ways_text(trial.conflict_ways),
-        "Excess wavefronts": f"{trial.excess_wavefronts:,}",
-        "Shared memory, bytes": f"{trial.shared_bytes:,}",
-        "Registers": trial.registers,
-        "Spilled bytes": trial.spill_bytes,
-        "Blocks an SM": trial.blocks_per_sm,
-        "Occupancy": f"{trial.occupancy:.0%}",
+        **static_figures(trial),
         "Shared-memory instructions": ", ".join(
             dict.fromkeys(code(a.instruction) for a in accesses if a.follows_banks)
         ),

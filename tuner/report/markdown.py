@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tabulate import tabulate
 
-from tuner.trial import Timing
+from tuner.trial import Timing, Trial
 
 Blocks = Iterable[str]
 
@@ -39,3 +39,16 @@ def comparison(timing: Timing, other: Timing) -> str:
     if timing.ties(other):
         return "tie"
     return f"{abs(timing.median / other.median - 1):.1%} {'less' if timing.beats(other) else 'more'} time"
+
+
+def static_figures(trial: Trial) -> dict[str, object]:
+    """Table cells for what is known of a config that was built."""
+    return {
+        "Conflict": ways_text(trial.conflict_ways),
+        "Excess wavefronts": f"{trial.excess_wavefronts:,}",
+        "Shared memory, bytes": f"{trial.shared_bytes:,}",
+        "Registers": trial.registers,
+        "Spilled bytes": trial.spill_bytes,
+        "Blocks an SM": trial.blocks_per_sm,
+        "Occupancy": f"{trial.occupancy:.1%}",
+    }

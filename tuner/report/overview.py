@@ -4,7 +4,7 @@ import pandas as pd
 
 from cute_gemm.families import FAMILIES, parse_config
 from tuner.report import pictures
-from tuner.report.markdown import Blocks, code, comparison, counted, table, ways_text
+from tuner.report.markdown import Blocks, code, comparison, counted, static_figures, table, ways_text
 from tuner.result import Result
 from tuner.trial import Status
 
@@ -61,12 +61,14 @@ def _compiled(result: Result) -> Blocks:
     built = result.trials[result.trials["status"] == Status.COMPILED]
     if built.empty:
         return
-    yield "## Conflicts against occupancy"
-    yield pictures.occupancy_against_conflicts(built, result.folder)
+    yield "## The compiled configs"
+    yield pictures.shared_memory_against_conflicts(built, result.folder)
     yield (
         f"Of {counted(len(built), 'compiled config')}, {(built['conflict_ways'] == 1).sum()} are free of bank "
-        f"conflicts and {(built['spill_bytes'] > 0).sum()} spill registers. [trials.csv](trials.csv) has them all."
+        f"conflicts and {(built['spill_bytes'] > 0).sum()} spill registers."
     )
+    trials = (result.findings.trials[name] for name in built["config"])
+    yield table([{"Config": code(trial.config), **static_figures(trial)} for trial in trials])
 
 
 def accesses(result: Result) -> Blocks:

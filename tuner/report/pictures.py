@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter
 
 from cute_gemm.plotting import BLUE, GREEN, ORANGE, RED, new_axes, save
 from tuner.report.markdown import ways_text
@@ -57,12 +57,11 @@ def latency_against_conflicts(timed: pd.DataFrame, front: pd.DataFrame, folder: 
     return _shown(axes, folder / "overview.png", "Latency against excess wavefronts")
 
 
-def occupancy_against_conflicts(built: pd.DataFrame, folder: Path) -> str:
-    axes = _against_conflicts(built, "occupancy")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_ylabel("Occupancy (predicted)")
+def shared_memory_against_conflicts(built: pd.DataFrame, folder: Path) -> str:
+    axes = _against_conflicts(built.assign(kib=built["shared_bytes"] / 1024), "kib")
+    axes.set_ylabel("Shared memory a block, KiB")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return _shown(axes, folder / "overview.png", "Occupancy against excess wavefronts")
+    return _shown(axes, folder / "overview.png", "Shared memory against excess wavefronts")
 
 
 def factor_bars(timed: dict[str, Trial], centre: Trial, heading: str, path: Path) -> str:
@@ -81,7 +80,7 @@ def factor_bars(timed: dict[str, Trial], centre: Trial, heading: str, path: Path
         + (f", {ways_text(trial.conflict_ways)} conflict" if trial.conflict_ways != 1 else "")
         for trial in trials
     ]
-    axes.bar_label(bars, labels, padding=4, fontsize=9)
+    axes.bar_label(bars, labels, padding=4, fontsize=9, bbox={"color": "w", "pad": 0})
     if centre.cublas:
         axes.axvline(centre.cublas.median, color=GREEN, ls="--")
     axes.margins(x=0.3)
