@@ -26,7 +26,7 @@ RECORDED = Counters(NAMES, dict(zip(NAMES, ncu.parse(SOURCE, RAW, 2), strict=Tru
 
 def section(counters, folder):
     result = Result(PROBLEM, GPU, None, Findings({}), counters, folder, "", {}, date.today(), 0, 1, 0)
-    return "\n".join(counters_section(result))
+    return "\n".join(counters_section(result)).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def test_recorded_output_is_summed_by_kind_of_instruction():
@@ -42,7 +42,7 @@ def test_the_model_equals_the_recorded_counts(tmp_path):
     assert rows[rows["follows_banks"]]["equal"].tolist() == [True] * 7
     text = section(RECORDED, tmp_path)
     assert "all equal the prediction" in text
-    assert "x4 4 / 4 (4); x2 8 / 8 (2)" in text
+    assert "x4 4/4 (4); x2 8/8 (2)" in text
 
 
 def test_a_count_that_differs_or_was_not_predicted_is_shown(tmp_path):
@@ -50,7 +50,7 @@ def test_a_count_that_differs_or_was_not_predicted_is_shown(tmp_path):
     odd = profile.instructions | {"st.shared.b32": ncu.Counted(4, 8, 4), "ld.shared.b32": ncu.Counted(1, 1, 1)}
     text = section(Counters(NAMES[:1], {NAMES[0]: replace(profile, instructions=odd)}), tmp_path)
     assert "2 differ from the prediction" in text
-    assert "b32 4 / 2 (1) **differs**" in text
+    assert "b32 4/2 (1) **differs**" in text
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_missing_or_refusing_profiler_is_named(script, cause, tmp_path, monkey
 def test_without_counts_the_report_says_why_and_gives_the_predictions(tmp_path):
     text = section(Counters(NAMES, unavailable="forbidden here"), tmp_path)
     assert "**Nothing was counted:** `forbidden here`" in text
-    assert "x2 8 / - (2)" in text
+    assert "x2 8/- (2)" in text
     rows = pd.read_csv(tmp_path / "counters.csv")
     assert rows["predicted"].notna().all()
     assert rows[["counted", "equal", "misleading_conflicts"]].isna().all(axis=None)

@@ -21,7 +21,7 @@ def counters(result: Result) -> Blocks:
     else:
         yield from _agreement(rows)
     yield (
-        "Each cell is wavefronts an instruction: predicted / counted (ideal). "
+        "Each cell is wavefronts an instruction: predicted/counted (ideal). "
         "[counters.csv](counters.csv) has the same figures."
     )
     yield table([_config_row(str(name), group) for name, group in rows.groupby("config", sort=False)])
@@ -71,7 +71,8 @@ def _config_row(name: str, group: pd.DataFrame) -> dict[str, object]:
             "-" if pd.isna(row[key]) else f"{row[key]:.3g}" for key in ("predicted", "counted", "predicted_ideal")
         )
         differs = " **differs**" if row["follows_banks"] and row["equal"] is False else ""
-        cells.setdefault(code(kind), []).append(f"{width} {predicted} / {seen} ({ideal}){differs}".strip())
+        figures = "\N{NO-BREAK SPACE}".join(f"{width} {predicted}/{seen} ({ideal})".split())
+        cells.setdefault(code(kind), []).append(figures + differs)
     misleading = group["misleading_conflicts"].iloc[0]
     columns = [code(kind) for kind in ("ldmatrix", "st.shared", "ld.shared", "cp.async")]
     return {

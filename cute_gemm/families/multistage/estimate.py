@@ -12,6 +12,8 @@ L2_BYTES_PER_CLOCK = 32  # an SM
 STEP_CLOCKS = 30  # the latency of ldmatrix
 BARRIER_CLOCKS = 40
 LAUNCH_US = 2.0
+ROOMY_REGISTERS = 56  # what ptxas takes beyond the data when it may; with fewer it recomputes or spills
+CRAMPED_SLOWDOWN = 1.1
 
 
 def _overlapped(*times: float) -> float:
@@ -41,4 +43,6 @@ def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
     )
     epilogue_clocks = m * n * ELEMENT_BYTES / L2_BYTES_PER_CLOCK / blocks
     sm_us = tiles * (ceil(problem.k / k) * k_tile_clocks + epilogue_clocks) / (1e3 * gpu.clock_ghz)
+    if config.register_limit - config.data_registers < ROOMY_REGISTERS:
+        sm_us *= CRAMPED_SLOWDOWN
     return LAUNCH_US + _overlapped(sm_us, problem.bytes / (1e3 * gpu.bandwidth_gbs))
