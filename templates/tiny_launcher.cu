@@ -1,0 +1,5 @@
+#include "launcher.hpp"
+
+cudaError_t cute_gemm::launch(Operands<Element> const& operands, cudaStream_t stream) {
+  return Launcher(gemm, Config::Threads, SharedBytes, 1, Dependent, stream).run(tile_count(operands.c), operands);
+}
