@@ -55,6 +55,7 @@ struct SharedStorage {
   // For a whole warp, once its MMAs have read the slot. Lane i tells peer i.
   CUTE_DEVICE void release(unsigned index) {
     unsigned lane = threadIdx.x % 32;
+    __syncwarp();
     if constexpr (Peers > 1) {
       empty[index].arrive(lane, lane < Peers);
     } else if (lane == 0) {

@@ -66,7 +66,8 @@ inline int64_t tile_count(Matrix<Element> const& c, int rows = Config::TileM, in
 // n and k must be multiples of 8, and the pointers multiples of 16.
 extern "C" cudaError_t launch_gemm(void const* a, void const* b, void* c, int m, int n, int k, cudaStream_t stream) {
   using cute_gemm::Element;
-  if (m < 0 || n < 0 || k < 0 || n % 8 || k % 8) return cudaErrorInvalidValue;
+  constexpr unsigned Most = (1u << 31) - (1u << 18);  // the tiles past an edge are counted in int32 too
+  if (unsigned(m) > Most || unsigned(n) > Most || unsigned(k) > Most || n % 8 || k % 8) return cudaErrorInvalidValue;
   if ((uintptr_t(a) | uintptr_t(b) | uintptr_t(c)) % 16) return cudaErrorMisalignedAddress;
   if (m == 0 || n == 0) return cudaSuccess;
   if (k == 0) return cudaMemsetAsync(c, 0, sizeof(Element) * m * n, stream);

@@ -20,7 +20,7 @@ class TileOrder {
   CUTE_DEVICE unsigned count() const { return down_ * across_; }
 
   CUTE_DEVICE Corner operator[](unsigned tile) const {
-    unsigned top = tile / (band_ * across_) * band_;
+    unsigned top = tile / across_ / band_ * band_;  // band_ * across_ could overflow
     unsigned height = down_ - top < band_ ? down_ - top : band_;
     unsigned within = tile - top * across_;
     return {int(top + within % height) * TileM, int(within / height) * TileN};

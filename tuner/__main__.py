@@ -88,7 +88,8 @@ def bench(arguments: Sequence[str]) -> int:
 
     result = benchmark(options.groups, options.shape, options.dtype, options.trials, options.out)
     print(summary(result))
-    return 0 if all(outcome.tuned for outcome in result.outcomes.values()) else 1
+    sound = (outcome.tuned and outcome.untuned for outcome in result.outcomes.values())
+    return 0 if all(sound) else 1
 
 
 def sweep(arguments: Sequence[str]) -> int:

@@ -8,7 +8,7 @@ from cute_gemm.families import FAMILIES, Config, Space, estimate_us, family_name
 from cute_gemm.families.family import Family
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
-from tuner.options import flag
+from tuner.options import knob
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,21 @@ class Offer:
 
 
 def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space) -> Offer:
+    def choices(config: Config) -> set[tuple[str, object]]:
+        return {(name, config.knobs.get(name)) for name in map(knob, space.pinned)}
+
     candidates, refused = [], []
     for each in _families(family, space):
         reasons = {config: config.rejection(problem.dtype, gpu) for config in each.candidates(problem, gpu, space)}
-        valid = [config for config, reason in reasons.items() if not reason]
-        covered = {setting for config in valid for setting in config.knobs.items()}
+        if not (valid := [config for config, reason in reasons.items() if not reason]):
+            refused += list(reasons)[:1]  # one reason will do for a family that is left out
+            continue
+        candidates.append(valid)
+        covered = {choice for config in valid for choice in choices(config)}
         for config, reason in reasons.items():
-            if reason and not covered.issuperset(config.knobs.items()):
-                covered.update(config.knobs.items())
+            if reason and not choices(config) <= covered:
+                covered |= choices(config)
                 refused.append(config)
-                if not valid:  # one reason will do for a family that is left out
-                    break
-        candidates += [valid] if valid else []
     if not candidates:
         raise UsageError(f"no config fits these options: {refused[0].rejection(problem.dtype, gpu)}")
     candidates.sort(key=lambda configs: estimate_us(configs[0], problem, gpu))
@@ -51,5 +54,7 @@ def _families(name: str | None, space: Space) -> list[Family[Any]]:
     asked = [family_named(name)] if name else list(FAMILIES.values())
     lacking = {family.name: [field for field in space.pinned if field not in family.options] for family in asked}
     if all(lacking.values()):
-        raise UsageError("; ".join(f"{family} has no {flag(fields[0])}" for family, fields in lacking.items()))
+        raise UsageError(
+            "; ".join(f"{family} has no --{knob(fields[0]).replace('_', '-')}" for family, fields in lacking.items())
+        )
     return [family for family in asked if not lacking[family.name]]

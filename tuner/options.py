@@ -96,10 +96,9 @@ def _readable_permutation(text: str) -> str:
     return re.sub(r"\s", "", text)
 
 
-def flag(field: str) -> str:
-    """The option that sets a field of Space."""
-    name = field if field in ("stages", "warps", "warpgroups") else re.sub("s(?=_|$)", "", field)
-    return f"--{name.replace('_', '-')}"
+def knob(field: str) -> str:
+    """What configs and options call a field of Space: its singular, unless one value is plural already."""
+    return field if field in ("stages", "warps", "warpgroups") else re.sub("s(?=_|$)", "", field)
 
 
 def command_line(problem: Problem, space: Space, **more: object) -> str:

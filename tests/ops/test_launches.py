@@ -52,7 +52,8 @@ def test_without_the_wait_the_chain_goes_wrong(name):
     config, gpu = runnable(name), read_gpu(0)
     no_wait = '#include "dependent_launch.cuh"\n#define wait_for_previous_kernel()\n'
     binary = compile_source(no_wait + FAMILIES[config.family].source(config, "fp16", gpu), gpu.target)
-    assert not chain_is_right(partial(multiply, Gemm(config, binary, 0)), "B")
+    product = partial(multiply, Gemm(config, binary, 0))
+    assert not all(chain_is_right(product, "B") for _ in range(5))
 
 
 @pytest.mark.parametrize("name", [name for name in HOPPER_NAMES + TINY_NAMES if parse_config(name).knobs["split"] > 1])

@@ -32,7 +32,7 @@ def run(family, planted=None):
             workspace = torch.empty(config.workspace_bytes(m, n), dtype=torch.uint8, device="cuda")
             gemm(Operands(*matrices), workspace.data_ptr(), 0)
             assert torch.equal(tensors[2].cpu().float(), a.float() @ b.float().T), config.name
-        print("ran", config.name)
+        print("ran", config.name, flush=True)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def sanitize(tool, *arguments):
     environment = child_environment() | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     command += [sys.executable, "-m", "tests.runtime.sanitized", *arguments]
     return subprocess.run(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600, check=False
     )
 
 

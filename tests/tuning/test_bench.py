@@ -36,9 +36,13 @@ class FakeGpu:
         ]
 
 
+def contest(gpu, problems):
+    return dict(Contest(FakeBuilder(), gpu, Progress(disable=True)).run(dict.fromkeys(problems, 6)))
+
+
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    outcomes = Contest(FakeBuilder(), FakeGpu(), Progress(disable=True)).run(dict.fromkeys(CASES, 6))
+    outcomes = contest(FakeGpu(), CASES)
     folder = tmp_path_factory.mktemp("bench")
     result = Benchmark(GPU, "fp16", {"dense": list(CASES)}, outcomes, 6, folder, "bench", {}, date.today())
     write_report(result)
@@ -64,6 +68,33 @@ def test_a_cases_limit_follows_from_the_best_rates_of_the_run(result):
     assert table["bound"][:3].tolist() == ["tensor cores", "memory", "launch"]
     assert table["limit_us"][:3].tolist() == [10, 10, 5]
     assert table.iloc[3][["latency_us", "ratio", "limit_us"]].isna().all()
+
+
+def test_a_default_config_that_is_wrong_only_once_stays_failed():
+    class Flaky(FakeGpu):
+        first = True
+
+        def measure(self, problem, builds, rounds):
+            trials = super().measure(problem, builds, rounds)
+            if self.first:
+                trials[0], self.first = replace(builds[0].trial, status=Status.WRONG), False
+            return trials
+
+    (outcome,) = contest(Flaky(), [Problem(2048, 2048, 512)]).values()
+    assert outcome.untuned is None
+    assert sum(trial.status is Status.WRONG for trial in outcome.tried) == 1
+
+
+def test_an_interrupted_run_reports_the_cases_that_it_finished(result, tmp_path, monkeypatch):
+    def run(*_):
+        yield from list(result.outcomes.items())[:1]
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tuner.bench.target_gpu", lambda _: (GPU, None))
+    monkeypatch.setattr("tuner.gpu_worker.device_uuid", lambda _: "none")
+    monkeypatch.setattr(Contest, "run", run)
+    assert main(["bench", "--shape", "2048x2048x512", "64x64x64", "--dtype", "fp16", "--out", str(tmp_path)]) == 130
+    assert "1 won and 1 did not finish" in next(tmp_path.glob("*/report.md")).read_text()
 
 
 def test_groups_and_shapes_choose_the_cases():

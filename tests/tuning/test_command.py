@@ -41,6 +41,7 @@ def test_stages_are_a_range_a_list_or_one_count(text, stages):
         ("--family volta", "there are multistage, hopper, tiny"),
         ("--family hopper --arch sm_80", "only on sm_90"),
         ("--family hopper --swizzle 3,3,4", "know only"),
+        ("--family hopper --tile 64x64x24", "K must be a multiple of 16"),
         ("--family tiny --stages 3", "tiny has no --stages"),
         ("--swizzle-c direct --cluster 2x1x1", "multistage has no --cluster; hopper has no --swizzle-c"),
         ("--warpgroups three", "cooperative"),

@@ -33,6 +33,11 @@ def test_every_choice_is_tried_or_refused_and_no_other_is():
     assert "2x1x2" in {config.knobs["cluster"] for config in offer.refused}
 
 
+@pytest.mark.parametrize("choices", [{"tile": "8x8x64"}, {"split": 4}])
+def test_nothing_is_refused_that_the_user_did_not_choose(choices):
+    assert gather("tiny", PROBLEM, GPU, parse_space(**choices)).refused == []
+
+
 def test_the_budget_is_spent_whole_and_favours_the_faster_family():
     offer = gather(None, Problem(4096, 4096, 4096), GPU, parse_space())
     shares = {configs[0].family: share for configs, share in offer.shares(100)}

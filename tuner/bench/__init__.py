@@ -7,9 +7,10 @@ from datetime import date
 from pathlib import Path
 
 from cute_gemm.errors import SetupError, UsageError
+from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import target_gpu
 from tuner.bench.cases import GIVEN, read_groups
-from tuner.bench.contest import Contest
+from tuner.bench.contest import Contest, Outcome
 from tuner.bench.report import write_report
 from tuner.bench.result import Benchmark, probes
 from tuner.builder import Builder
@@ -36,15 +37,20 @@ def benchmark(names: Sequence[str], shapes: Sequence[str], dtype: str, trials: i
     folder = out / f"{card_slug(gpu)}-bench-{'-'.join(groups)}-{dtype}"
     folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad --out costs no measurements
 
-    with closing(Builder(gpu)) as builder, closing(GpuWorker(DEVICE)) as worker, progress_bars(plain_console()) as bars:
-        outcomes = Contest(builder, worker, bars).run(budgets)
-    if not any(outcome.tuned for outcome in outcomes.values()):
-        raise SetupError(f"every config failed; the first: {next(iter(outcomes.values())).tried[0].reason}")
-
     words = ["python", "-m", "tuner", "bench", *(name for name in groups if name != GIVEN), "--dtype", dtype]
     words += ["--trials", str(trials)] * (trials != DEFAULT_BENCH_TRIALS)
     words += ["--shape", *(case.shape for case in groups[GIVEN])] if GIVEN in groups else []
+    outcomes: dict[Problem, Outcome] = {}
     versions = software_versions(measured=True)
     result = Benchmark(gpu, dtype, groups, outcomes, trials, folder, shlex.join(words), versions, date.today())
-    write_report(result)
+
+    with closing(Builder(gpu)) as builder, closing(GpuWorker(DEVICE)) as worker, progress_bars(plain_console()) as bars:
+        try:
+            for problem, outcome in Contest(builder, worker, bars).run(budgets):
+                outcomes[problem] = outcome
+        finally:  # an interrupted run keeps the cases that it finished
+            if timed := any(outcome.tuned for outcome in outcomes.values()):
+                write_report(result)
+    if not timed:
+        raise SetupError(f"every config failed; the first: {next(iter(outcomes.values())).tried[0].reason}")
     return result

@@ -1,5 +1,7 @@
 """A short tuning of many problems: the cost model's favourites, the best one's neighbours, then a race."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from heapq import merge
@@ -32,19 +34,16 @@ class Outcome:
 class Contest:
     def __init__(self, builder: Builder, measurer: Measurer, progress: Progress) -> None:
         self._builder, self._measurer, self._progress = builder, measurer, progress
-        self._tried: dict[Problem, dict[str, Trial]] = {}
+        self._tried: dict[Problem, dict[str, Trial]] = defaultdict(dict)
 
-    def run(self, budgets: dict[Problem, int]) -> dict[Problem, Outcome]:
+    def run(self, budgets: dict[Problem, int]) -> Iterator[tuple[Problem, Outcome]]:
         # Two passes over all problems, so that the cores build for later ones while the GPU times.
         builds = {problem: self._submit(problem, self._favourites(problem, n)) for problem, n in budgets.items()}
         for problem in self._progress.track(budgets, description="Searching"):
-            self._tried[problem] = {}
             leaders = self._measure(problem, builds[problem], FIRST_ROUNDS)
             builds[problem] = self._submit(problem, self._neighbours(problem, leaders[0]) if leaders else [])
-        return {
-            problem: self._decide(problem, builds.pop(problem))
-            for problem in self._progress.track(budgets, description="Racing")
-        }
+        for problem in self._progress.track(budgets, description="Racing"):
+            yield problem, self._decide(problem, builds.pop(problem))
 
     def _favourites(self, problem: Problem, budget: int) -> list[Config]:
         gpu = self._builder.gpu
@@ -79,7 +78,9 @@ class Contest:
         return Outcome(None, None, None, list(tried.values()))
 
     def _submit(self, problem: Problem, configs: list[Config]) -> list[Future[Built]]:
-        return [self._builder.submit(config, problem) for config in dict.fromkeys(configs)]
+        """A config that has failed once gets no second chance: it may be wrong only now and then."""
+        failed = {name for name, trial in self._tried[problem].items() if trial.failed}
+        return [self._builder.submit(c, problem) for c in dict.fromkeys(configs) if c.name not in failed]
 
     def _measure(self, problem: Problem, futures: list[Future[Built]], rounds: int) -> list[Trial]:
         """Those that pass, the fastest first."""

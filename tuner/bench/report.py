@@ -15,7 +15,7 @@ from tuner.report.method import TIES, failure_table, timing_method
 from tuner.sweep import RACE_ROUNDS
 
 COLOURS = {"win": BLUE, "tie": ORANGE, "loss": RED}
-WORDS = {"win": "won", "tie": "tied", "loss": "lost", "failed": "failed"}
+WORDS = {"win": "won", "tie": "tied", "loss": "lost", "failed": "failed", "unfinished": "did not finish"}
 SIDE_RATIOS = ("untuned_ratio", "serial_ratio")
 
 
@@ -35,7 +35,7 @@ def summary(result: Benchmark) -> str:
 
 
 def _timed(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[rows["verdict"] != "failed"]
+    return rows[rows["verdict"].isin(COLOURS)]
 
 
 def _standing(rows: pd.DataFrame) -> str:
@@ -63,8 +63,8 @@ def _group(name: str, rows: pd.DataFrame, folder: Path) -> Blocks:
 
 
 def _row(row: dict[Any, Any]) -> dict[str, object]:
-    if row["verdict"] == "failed":
-        return {"MxNxK": row["shape"], "Speed": "**failed**"}
+    if row["verdict"] not in COLOURS:
+        return {"MxNxK": row["shape"], "Speed": f"**{row['verdict']}**"}
     untuned, serial = ("failed" if pd.isna(row[column]) else f"{row[column]:.2f}x" for column in SIDE_RATIOS)
     return {
         "MxNxK": row["shape"],
@@ -108,7 +108,7 @@ def _method(result: Benchmark, tried: int) -> Blocks:
         f"**Tuning.** Each case tried the cost model's first {counted(result.trials, 'config')}, then the fastest "
         f"one's neighbours: {tried:,} in all, each checked as in a sweep. The best {FINALISTS} raced, and the figures "
         f"come from {RACE_ROUNDS} new samples of the winner. Untuned is what `cute_gemm.matmul` picks with no config.",
-        f"{timing_method('sets (over twice the L2, 512 at most)')} {TIES}",
+        f"{timing_method('up to 512 sets')} {TIES}",
         f"**Limits** are the best that we or cuBLAS reached in this run, on the cases and on {shapes}: "
         f"{limits.flops_per_us / 1e6:,.0f} TFLOP/s, {limits.bytes_per_us / 1e3:,.0f} GB/s and "
         f"{limits.launch_us:.2f} µs a launch. A case's limit is the longest of the three times that they imply.",

@@ -64,8 +64,9 @@ class Benchmark:
         return pd.DataFrame(self._row(group, case) for group, cases in self.groups.items() for case in cases)
 
     def _row(self, group: str, problem: Problem) -> dict[str, object]:
-        outcome = self.outcomes[problem]
         row: dict[str, object] = {"group": group, "shape": problem.shape, "dtype": problem.dtype, "verdict": "failed"}
+        if (outcome := self.outcomes.get(problem)) is None:
+            return row | {"verdict": "unfinished"}
         if (tuned := outcome.tuned) is None or tuned.cublas is None:
             return row
         bound, floor = max(self.limits.floors(problem).items(), key=lambda pair: pair[1])

@@ -164,7 +164,7 @@ class HopperConfig:
 
     @property
     def store_buffers(self) -> int:
-        """A warp's. There are two at least, so that one is filled while TMA reads another."""
+        """A warp's: one is filled while TMA reads another, unless a tile is a single box."""
         if self.split > 1:
             return 0
         boxes = self.atoms * self.sides[1] * 16 // prod(self.store_box)
@@ -215,7 +215,7 @@ class HopperConfig:
     def rejection(self, dtype: str, gpu: Gpu) -> str | None:
         """Why this config cannot multiply `dtype` on `gpu`, or None."""
         if gpu.capability != 90:
-            return f"wgmma exists only on sm_90; {gpu.name} is {gpu.arch}"
+            return f"wgmma exists only on sm_90, not on {gpu.arch}"
         return (
             self._tiling_rejection()
             or self._cluster_rejection()

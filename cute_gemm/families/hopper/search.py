@@ -93,7 +93,9 @@ def _plain(tile: tuple[int, ...], arrangement: str, space: Space) -> HopperConfi
 
 def _any_config(space: Space) -> HopperConfig:
     """One that has the user's choices, to be refused with its reason."""
-    config = _plain((*space.tiles, (128, 128, 64))[0], (*space.warpgroups, "cooperative")[0], space)
+    tile = (*space.tiles, (128, 128, 64))[0]
+    plainest = "single_swapped" if tile[0] % 64 and not tile[1] % 64 else "single" if tile[0] % 128 else "cooperative"
+    config = _plain(tile, (*space.warpgroups, plainest)[0], space)
     down, across, deep = (*space.clusters, config.cluster)[0]
     return replace(config, cluster=(down, across, deep), split=(*space.splits, deep)[0])
 

@@ -94,7 +94,7 @@ class TinyConfig:
         tile = extents_text(self.tile)
         if gpu.capability < (least := 90 if self.dependent else 80):
             needs = "dependent launch" if self.dependent else "this mma.sync"
-            return f"{needs} needs sm_{least} or later; {gpu.name} is {gpu.arch}"
+            return f"{needs} needs sm_{least} or later, not {gpu.arch}"
         if not all(is_power_of_two(side) and side <= MAX_SIDE for side in self.tile[:2]):
             return f"the tile's M and N must be powers of two up to {MAX_SIDE}; not {tile}"
         if not 1 <= self.warps <= MAX_WARPS:
