@@ -8,32 +8,36 @@ from cute_gemm.runtime.cache import compile_cached
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.driver import read_gpu
 from cute_gemm.runtime.gpu import Gpu
-from cute_gemm.runtime.launch import Kernel, Matrix
+from cute_gemm.runtime.launch import Kernel, Operands, PrimaryContext
 
 
 def build(config: Config, dtype: str, gpu: Gpu, *, precompile_headers: bool = False) -> Binary:
     if reason := config.rejection(dtype, gpu):
         raise UsageError(f"{config.name} cannot run: {reason}")
     source = FAMILIES[config.family].source(config, dtype, gpu)
-    return compile_cached(source, gpu.arch, precompile_headers=precompile_headers)
+    return compile_cached(source, gpu.target, precompile_headers=precompile_headers)
 
 
 class Gemm:
     """One config, loaded on one device."""
 
     def __init__(self, config: Config, binary: Binary, device: int) -> None:
-        self.config = config
+        self.config, self._context = config, PrimaryContext(device)
         try:
-            self.kernel = Kernel(binary.cubin, device, config.threads, config.shared_bytes)
+            self.kernels = [Kernel(binary.cubin, device, entry) for entry in config.entries]
         except CudaError as error:
             raise CudaError(f"{config.name} did not load: {error}") from None
 
-    def __call__(self, a: Matrix, b: Matrix, c: Matrix, stream: int) -> None:
-        launch = FAMILIES[self.config.family].launch(self.config, a, b, c, self.kernel.capacity)
+    def __call__(self, operands: Operands, workspace: int, stream: int) -> None:
+        """`workspace` points at the config's `workspace_bytes`, which need no initial value."""
         try:
-            self.kernel.launch(launch, stream)
+            with self._context:
+                launch = FAMILIES[self.config.family].launch(self.config, operands, workspace, self.kernels[0].capacity)
+                for kernel, grid in zip(self.kernels, launch.grids, strict=True):
+                    kernel.launch(grid, launch.arguments, stream)
         except CudaError as error:
-            raise CudaError(f"{self.config.name} on {c.rows}x{c.cols}x{a.cols}: {error}") from None
+            shape = f"{operands.c.rows}x{operands.c.cols}x{operands.a.cols}"
+            raise CudaError(f"{self.config.name} on {shape}: {error}") from None
 
 
 @cache

@@ -9,7 +9,7 @@ DTYPES = ("fp16", "bf16")
 ACCUMULATORS = ("fp32", "fp16")
 ELEMENT_BYTES = 2
 VECTOR = 16 // ELEMENT_BYTES  # elements in the widest access a thread can make
-MAX_EXTENT = 2**31 - 2**12  # kernels count rows, columns and K in int32, a tile past the edge included
+MAX_EXTENT = 2**31 - 2**18  # kernels count rows, columns and K in int32, the tiles past an edge included
 
 
 def parse_extents(text: str, form: str) -> tuple[int, ...]:

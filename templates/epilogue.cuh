@@ -28,11 +28,10 @@ CUTE_DEVICE void store_vector(Packed const& vector, Element* to) {
   UniversalCopy<Packed>::copy(vector, *reinterpret_cast<Packed*>(to));
 }
 
-// The accumulators behind one vector of adjacent columns, rounded to the output's type. The
-// conversion compiles to nothing only when the sums already have that type.
-template <class C, class Element, class Accumulator>
+// The accumulators behind one vector, rounded to the output's type. Every family's results pass through
+// here. The conversion compiles to nothing only when the sums already have that type.
+template <class C, class Element, int Width = C::FromRegisters::Width, class Accumulator>
 CUTE_DEVICE auto pack(Accumulator const* tCrC, int vector) {
-  constexpr int Width = C::FromRegisters::Width;
   cutlass::Array<Accumulator, Width> sums;
   CUTE_UNROLL
   for (int i = 0; i < Width; ++i) sums[i] = tCrC[typename C::Registers{}(vector * Width + i)];
@@ -45,9 +44,10 @@ CUTE_DEVICE auto pack(Accumulator const* tCrC, int vector) {
 
 // Straight from registers. Worth it when the permutation gives a thread 16 adjacent bytes.
 template <class C, class Element, class Accumulator>
-CUTE_DEVICE void store_direct(Accumulator const* tCrC, Matrix<Element> const& c, Corner corner) {
+CUTE_DEVICE void store_direct(Accumulator const* tCrC, Matrix<Element> const& c, Corner corner,
+                              unsigned thread = threadIdx.x) {
   using Part = typename C::FromRegisters;
-  GlobalView<Part, C::Cols, Element> tCgC(c, corner.row, corner.col);
+  GlobalView<Part, C::Cols, Element> tCgC(c, corner.row, corner.col, thread);
 
   CUTE_UNROLL
   for (int v = 0; v < Part::Count; ++v) {

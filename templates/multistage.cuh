@@ -22,13 +22,6 @@
 
 namespace cute_gemm {
 
-template <class Element>
-struct Arguments {
-  Matrix<Element const> a;  // (M, K)
-  Matrix<Element const> b;  // (N, K)
-  Matrix<Element> c;        // (M, N)
-};
-
 // Global to shared. Walks this block's K tiles, one tile of C after another, ahead of the MMAs.
 template <class Config>
 class Loader {
@@ -38,7 +31,7 @@ class Loader {
   using B = typename Config::B;
 
  public:
-  CUTE_DEVICE Loader(Arguments<Element> const& args, Order const& order)
+  CUTE_DEVICE Loader(Operands<Element> const& args, Order const& order)
       : args_(args), order_(order), tAgA(args.a, 0, 0), tBgB(args.b, 0, 0) {
     start_tile();
   }
@@ -78,7 +71,7 @@ class Loader {
     k_left_ = args_.a.cols;
   }
 
-  Arguments<Element> const& args_;
+  Operands<Element> const& args_;
   Order const& order_;
   unsigned tile_ = blockIdx.x;
   int k_left_;
@@ -134,7 +127,7 @@ CUTE_DEVICE void mma(half_t* sums, uint32_t const* a, uint32_t const* b) {
 }
 
 template <class Config>
-CUTE_DEVICE void multistage_gemm(Arguments<typename Config::Element> const& args) {
+CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args) {
   using Element = typename Config::Element;
   using C = typename Config::C;
   constexpr int Stages = Config::Stages, Steps = Config::Steps;

@@ -14,7 +14,7 @@ struct Partition {
   static constexpr int Width = Width_;
   static constexpr int Count = decltype(size(Values{}))::value;
 
-  CUTE_DEVICE static unsigned thread() { return Threads{}(unsigned(threadIdx.x)); }
+  CUTE_DEVICE static unsigned thread(unsigned t = threadIdx.x) { return Threads{}(t); }
   CUTE_DEVICE static unsigned value(unsigned v) { return Values{}(v); }
 };
 
@@ -46,13 +46,21 @@ struct Matrix {
   int rows, cols;
 };
 
+template <class Element>
+struct Operands {
+  Matrix<Element const> a;  // (M, K)
+  Matrix<Element const> b;  // (N, K)
+  Matrix<Element> c;        // (M, N)
+};
+
 // This thread's values in a window of a global matrix. Part indexes a row-major tile, Cols wide.
 template <class Part, int Cols, class Element>
 class GlobalView {
  public:
-  CUTE_DEVICE GlobalView(Matrix<Element> const& matrix, int row, int col) : stride_(matrix.stride) {
-    row += Part::thread() / Cols;
-    col += Part::thread() % Cols;
+  CUTE_DEVICE GlobalView(Matrix<Element> const& matrix, int row, int col, unsigned thread = threadIdx.x)
+      : stride_(matrix.stride) {
+    row += Part::thread(thread) / Cols;
+    col += Part::thread(thread) % Cols;
     first_ = matrix.data + row * stride_ + col;
     rows_left_ = matrix.rows - row;
     cols_left_ = matrix.cols - col;

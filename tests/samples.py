@@ -1,10 +1,13 @@
 """Configs that between them turn every knob, and shapes that meet every edge."""
 
+import pytest
+
 from cute_gemm.families import FAMILIES, parse_config
+from cute_gemm.runtime.driver import read_gpu
 
 CLASSIC = "multistage_128x128x32_w2x2_s3_p32x32x16_aB3M3S3_bB3M3S3_cB2M3S3"
 
-NAMES = [
+MULTISTAGE_NAMES = [
     CLASSIC,
     *(
         f"multistage_{rest}"
@@ -38,6 +41,41 @@ NAMES = [
         )
     ),
 ]
+LARGE = "hopper_128x256x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl4"
+PING_PONG = "hopper_64x128x64_pingpong_s3_B3M3S3_c1x1x1_k1_b2_pdl8"
+SPLIT = "hopper_64x64x64_single_s3_B3M3S3_c1x1x2_k4_b8_pdl4"
+TINY = "tiny_8x16x256_w4_pdl"
+HOPPER_NAMES = [
+    LARGE,
+    PING_PONG,
+    SPLIT,
+    *(
+        f"hopper_{rest}"
+        for rest in (
+            # Swizzles, stages, and K tiles of one box and of several.
+            "64x64x32_single_s8_none_c1x1x1_k1_b1",
+            "128x32x16_cooperative_s5_B1M3S3_c1x1x1_k1_b3_pdl0",
+            "128x96x64_single_s2_B2M3S3_c1x1x1_k1_b8_pdl64",
+            # Multicast along N and along both, under ping-pong too. Widths that take narrow store boxes.
+            "128x128x64_pingpong_s4_B3M3S3_c1x2x1_k1_b8_pdl4",
+            "128x144x128_cooperative_s2_B3M3S3_c2x2x1_k1_b8_pdl4",
+            "64x24x64_single_s3_B3M3S3_c1x4x1_k1_b8",
+            "256x128x64_cooperative_s4_B3M3S3_c1x2x1_k1_b8_pdl2",
+            "256x192x64_cooperative_s3_B3M3S3_c1x1x1_k1_b8_pdl4",
+            # Swapped operands.
+            "8x64x256_single_swapped_s4_B3M3S3_c1x1x1_k1_b8_pdl4_streamb",
+            "48x128x64_pingpong_swapped_s6_B2M3S3_c2x1x1_k1_b8_pdl4",
+            "128x256x64_cooperative_swapped_s3_B3M3S3_c1x2x1_k1_b8_pdl4",
+            # K split inside a cluster, between clusters, and between clusters that multicast.
+            "16x128x64_cooperative_swapped_s4_B3M3S3_c1x1x3_k3_b8_pdl4",
+            "64x32x64_single_s2_B3M3S3_c1x1x16_k16_b8",
+            "32x128x128_single_swapped_s2_B3M3S3_c1x1x1_k13_b8",
+            "128x128x64_cooperative_s3_B3M3S3_c2x1x1_k2_b8_pdl4",
+        )
+    ),
+]
+TINY_NAMES = [TINY, "tiny_2x4x1536_w12_pdl", "tiny_16x8x32_w1", "tiny_32x32x384_w6"]
+NAMES = MULTISTAGE_NAMES + HOPPER_NAMES + TINY_NAMES
 HALF_SUMS = [
     f"{CLASSIC}_fp16sums",
     "multistage_128x128x64_w2x2_s2_p32x2.4.2.4:1.8.32.2x16_aB3M3S3_bB3M3S3_cdirect_fp16sums",
@@ -52,3 +90,19 @@ SHAPES = [
     (1, 8, 8),
     (333, 264, 200),  # ragged along every axis
 ]
+
+
+def for_slow_tools(config, shape):
+    """Where K is split, a block has one tile. A few ragged tiles show as much as many, in far less time."""
+    m, n, k = shape
+    if config.knobs.get("split", 1) == 1 and config.family != "tiny":
+        return shape
+    return min(m, 2 * config.tile[0] + 3), min(n, max(40, config.tile[1] + 8)), k
+
+
+def runnable(name):
+    """The config, if this machine's GPU has what it needs."""
+    config = parse_config(name)
+    if reason := config.rejection("fp16", read_gpu(0)):
+        pytest.skip(reason)
+    return config

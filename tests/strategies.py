@@ -3,7 +3,9 @@
 from hypothesis import strategies as st
 from pycute import Layout
 
+from cute_gemm.families.hopper.config import ARRANGEMENTS, SWIZZLE_SPANS, HopperConfig
 from cute_gemm.families.multistage.config import MultistageConfig
+from cute_gemm.families.tiny.config import TinyConfig
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import Swizzle
 
@@ -37,3 +39,26 @@ def configs(draw):
         swizzle_c=draw(st.none() | swizzles(least_base=3)),
         accumulator=draw(st.sampled_from(["fp32", "fp16"])),
     )
+
+
+@st.composite
+def hopper_configs(draw):
+    schedule, swapped = draw(st.sampled_from(list(ARRANGEMENTS.values())))
+    left, right = 64 * draw(st.integers(1, 4)), 8 * draw(st.integers(1, 32))
+    cluster = draw(st.sampled_from([(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 3)]))
+    return HopperConfig(
+        tile=(*((right, left) if swapped else (left, right)), draw(st.sampled_from([64, 128]))),
+        schedule=schedule,
+        swapped=swapped,
+        stages=draw(st.integers(2, 4)),
+        swizzle=draw(st.sampled_from(list(SWIZZLE_SPANS))),
+        cluster=cluster,
+        split=cluster[2] * draw(st.sampled_from([1, 1, 5])),
+        band=draw(st.integers(1, 16)),
+        prefetch=draw(st.none() | st.integers(0, 16)),
+        streams_b=draw(st.booleans()),
+    )
+
+
+def tiny_configs():
+    return st.builds(TinyConfig, st.tuples(*[st.integers(1, 4096)] * 3), st.integers(1, 32), st.booleans())

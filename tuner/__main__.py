@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from cute_gemm.cli import Parser, exit_status
 from cute_gemm.problem import ACCUMULATORS, DTYPES, Problem, parse_extents
-from tuner.options import DEFAULT_OUT, DEFAULT_SHAPE, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU
+from tuner.options import DEFAULT_BENCH_TRIALS, DEFAULT_OUT, DEFAULT_SHAPE, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU
 
 
 def make_parser() -> Parser:
@@ -14,14 +15,20 @@ def make_parser() -> Parser:
         prog="python -m tuner",
         description="Builds CuTe GEMM configs, checks and times them against cuBLAS, and writes a report. "
         "The same command again resumes. Without a GPU it reports what the compiler and the bank model know.",
-        epilog="`python -m tuner accumulator` measures fp16 against fp32 sums.",
+        epilog="`python -m tuner bench` tunes and times a set of shapes beside cuBLAS. "
+        "`python -m tuner accumulator` measures fp16 against fp32 sums.",
     )
     problem = parser.add_argument_group("problem")
     problem.add_argument("--shape", default=DEFAULT_SHAPE, metavar="MxNxK", help="default: %(default)s")
     problem.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPES, help="default: %(default)s")
 
-    space = parser.add_argument_group("search space", "Each option narrows the search and the one-factor rows.")
-    space.add_argument("--family", metavar="NAME", help="default: all")
+    space = parser.add_argument_group(
+        "search space",
+        "Each option narrows the search and the one-factor rows, and leaves out the families that lack it.",
+    )
+    space.add_argument(
+        "--family", metavar="NAME", help="multistage, hopper or tiny; default: all that the GPU supports"
+    )
     space.add_argument("--stages", default=(), metavar="3..5", help="a range, a list such as 3,5, or one count")
     for option, metavar, description in (
         ("--tile", "MxNxK", "block tiles"),
@@ -30,6 +37,9 @@ def make_parser() -> Parser:
         ("--swizzle", "B,M,S", "for A and B, on element offsets; B = 0 or none means no swizzle"),
         ("--swizzle-b", "B,M,S", "for B alone"),
         ("--swizzle-c", "B,M,S", "for the epilogue; direct stores from registers"),
+        ("--warpgroups", "NAME", "single, cooperative or pingpong, each also with _swapped"),
+        ("--cluster", "MxNxK", "blocks that multicast along M and N, or that split K"),
+        ("--split", "N", "parts of K"),
     ):
         space.add_argument(option, default=[], nargs="+", action="extend", metavar=metavar, help=description)
     space.add_argument(
@@ -62,6 +72,26 @@ def accumulator(arguments: Sequence[str]) -> int:
     return 0
 
 
+def bench(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="python -m tuner bench", description="Tunes each case briefly, and times it beside its peers.")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help="dense; default: all, unless --shape is given")
+    parser.add_argument("--shape", default=[], nargs="+", action="extend", metavar="MxNxK", help="cases of your own")
+    parser.add_argument("--dtype", default="bf16", type=str.lower, choices=DTYPES, help="default: %(default)s")
+    parser.add_argument(
+        "--trials", default=DEFAULT_BENCH_TRIALS, type=int, metavar="N", help="configs a case; default: %(default)s"
+    )
+    parser.add_argument("--out", default=DEFAULT_OUT, type=Path, metavar="DIR", help="default: %(default)s")
+    options = parser.parse_args(arguments)
+
+    from tuner.bench import benchmark
+    from tuner.bench.report import summary
+
+    result = benchmark(options.groups, options.shape, options.dtype, options.trials, options.out)
+    print(summary(result))
+    sound = (outcome.tuned and outcome.untuned for outcome in result.outcomes.values())
+    return 0 if all(sound) else 1
+
+
 def sweep(arguments: Sequence[str]) -> int:
     options = vars(make_parser().parse_args(arguments))
     m, n, k = parse_extents(options.pop("shape"), "MxNxK")
@@ -76,8 +106,9 @@ def sweep(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str]) -> int:
-    if arguments and arguments[0] == "accumulator":
-        return exit_status("tuner", lambda: accumulator(arguments[1:]))
+    for command in (accumulator, bench):
+        if arguments and arguments[0] == command.__name__:
+            return exit_status("tuner", partial(command, arguments[1:]))
     return exit_status("tuner", lambda: sweep(arguments))
 
 

@@ -4,10 +4,10 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from cute_gemm.errors import SetupError
-from cute_gemm.families import default_config
+from cute_gemm.families import Space
+from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.plotting import plot_errors
 from cute_gemm.problem import ACCUMULATORS, Problem
 from cute_gemm.runtime.driver import target_gpu
@@ -27,15 +27,15 @@ def compare_accumulators(out: Path) -> Path:
     if absent:
         raise SetupError(f"{absent}; `python -m cute_gemm accumulator` simulates the errors without one")
     square = Problem(SIDE, SIDE, SIDE)
-    favourite: Any = default_config(square, gpu)
+    favourite = next(MULTISTAGE.candidates(square, gpu, Space()))  # the one family that has fp16 sums
     configs = [replace(favourite, accumulator=name) for name in ACCUMULATORS]
     builds = [build_and_inspect(config, square, gpu) for config in configs]
     pairs: dict[int, list[Trial]] = {}
-    for k in DEPTHS:
-        with closing(GpuWorker(Problem(SIDE, SIDE, k), DEVICE)) as worker:
-            pairs[k] = worker.measure(builds, RACE_ROUNDS)
-        if failed := next((trial for trial in pairs[k] if not trial.ok), None):
-            raise SetupError(f"{failed.config} at K = {k}: {failed.reason}")
+    with closing(GpuWorker(DEVICE)) as worker:
+        for k in DEPTHS:
+            pairs[k] = worker.measure(Problem(SIDE, SIDE, k), builds, RACE_ROUNDS)
+            if failed := next((trial for trial in pairs[k] if not trial.ok), None):
+                raise SetupError(f"{failed.config} at K = {k}: {failed.reason}")
 
     folder = out / f"{card_slug(gpu)}-accumulator"
     folder.mkdir(parents=True, exist_ok=True)

@@ -52,25 +52,25 @@ def build_and_inspect(config: Config, problem: Problem, gpu: Gpu) -> Built:
 class Builder:
     """Long-lived compiler processes, since precompiled headers die with the process that made them."""
 
-    def __init__(self, problem: Problem, gpu: Gpu) -> None:
-        self._problem, self._gpu = problem, gpu
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
         self.size = min(MAX_WORKERS, len(os.sched_getaffinity(0)))
         self._threads = ThreadPoolExecutor(self.size)
         self._workers: dict[int, Worker] = {}
 
-    def submit(self, config: Config) -> Future[Built]:
-        return self._threads.submit(self._build, config)
+    def submit(self, config: Config, problem: Problem) -> Future[Built]:
+        return self._threads.submit(self._build, config, problem)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         with ThreadPoolExecutor(self.size) as threads:
             list(threads.map(Worker.stop, self._workers.values()))
 
-    def _build(self, config: Config) -> Built:
-        if reason := config.rejection(self._problem.dtype, self._gpu):
+    def _build(self, config: Config, problem: Problem) -> Built:
+        if reason := config.rejection(problem.dtype, self.gpu):
             return Built(config, Trial(config.name, Status.REFUSED, reason, shared_bytes=config.shared_bytes))
         worker = self._workers.setdefault(threading.get_ident(), Worker())
         try:
-            return worker.call(build_and_inspect, config, self._problem, self._gpu, timeout=TIMEOUT_SECONDS)
+            return worker.call(build_and_inspect, config, problem, self.gpu, timeout=TIMEOUT_SECONDS)
         except (CompileError, WorkerDiedError, TimeoutError) as error:
             return Built(config, Trial(config.name, Status.BUILD_FAILED, str(error).partition("\n")[0]))

@@ -50,35 +50,37 @@ def _first_line(error: Exception) -> str:
 
 
 class GpuWorker:
-    def __init__(self, problem: Problem, device: int) -> None:
-        self._problem, self._device = problem, device
-        self._launch_seconds = SLOWEST * least_possible_us(problem, read_gpu(device)) / 1e6
+    def __init__(self, device: int) -> None:
+        self._device = device
+        self._prepared: Problem | None = None
         self._worker = Worker()
         # Two jobs that time at once both pick wrong winners.
         self._turn = FileLock(Path(tempfile.gettempdir()) / f"cute-gemm-{os.getuid()}-{device_uuid(device)}.lock")
 
-    def prepare(self) -> None:
-        if not self._worker.running:
+    def prepare(self, problem: Problem) -> None:
+        if not self._worker.running or problem != self._prepared:
             with self._turn:
-                self._worker.call(_prepare, self._problem, self._device, timeout=START_SECONDS)
+                self._worker.call(_prepare, problem, self._device, timeout=START_SECONDS)
+            self._prepared = problem
 
-    def measure(self, builds: list[Built], rounds: int) -> list[Trial]:
-        self.prepare()
-        timeout = BASE_SECONDS + len(builds) * (1 + rounds * self._launch_seconds)
+    def measure(self, problem: Problem, builds: list[Built], rounds: int) -> list[Trial]:
+        self.prepare(problem)
+        launch_seconds = SLOWEST * least_possible_us(problem, read_gpu(self._device)) / 1e6
+        timeout = BASE_SECONDS + len(builds) * (1 + rounds * launch_seconds)
         try:
             with self._turn:
-                return self._worker.call(_measure, self._problem, self._device, builds, rounds, timeout=timeout)
+                return self._worker.call(_measure, problem, self._device, builds, rounds, timeout=timeout)
         except (CudaError, WorkerDiedError, TimeoutError) as error:
             self._worker.stop(grace=0)
             if len(builds) > 1:  # find the culprit
-                return [trial for built in builds for trial in self.measure([built], rounds)]
+                return [trial for built in builds for trial in self.measure(problem, [built], rounds)]
             status = Status.TIMEOUT if isinstance(error, TimeoutError) else Status.FAULT
             return [replace(builds[0].trial, status=status, reason=str(error))]
 
-    def profile(self, names: list[str]) -> list[ncu.Profile]:
+    def profile(self, problem: Problem, names: list[str]) -> list[ncu.Profile]:
         self._worker.stop(grace=0)  # frees the card's memory for the profiled process
         with self._turn:
-            return ncu.profile(self._problem, self._device, names)
+            return ncu.profile(problem, self._device, names)
 
     def close(self) -> None:
         self._worker.stop(grace=0)

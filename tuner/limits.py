@@ -1,5 +1,6 @@
 """What the hardware allows a problem: how much data a fair timing needs, and how fast is too fast."""
 
+from cute_gemm.errors import UsageError
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 
@@ -19,6 +20,10 @@ def least_possible_us(problem: Problem, gpu: Gpu) -> float:
     return max(compute, uncached_bytes / (gpu.bandwidth_gbs * 1e3))
 
 
-def memory_needed(problem: Problem, gpu: Gpu) -> int:
-    """The timed sets, the check's operands with their fp32 copies, and its fp32 temporaries."""
-    return (input_sets(problem, gpu) + 3) * problem.bytes + 8 * 4 * problem.m * problem.n
+def require_memory(problem: Problem, gpu: Gpu) -> None:
+    """For the timed sets, the check's operands with their fp32 copies, and its fp32 temporaries."""
+    needed = (input_sets(problem, gpu) + 3) * problem.bytes + 8 * 4 * problem.m * problem.n
+    if needed > gpu.memory_bytes:
+        raise UsageError(
+            f"checking {problem} takes {needed / 1e9:,.0f} GB; {gpu.name} has {gpu.memory_bytes / 1e9:.0f}"
+        )

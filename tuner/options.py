@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from cute_gemm.errors import UsageError
+from cute_gemm.families.hopper.config import ARRANGEMENTS
 from cute_gemm.families.space import STAGES, Space, epilogue_text, parse_epilogue
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import Swizzle
@@ -17,7 +18,8 @@ Texts = str | Iterable[str]
 DEFAULT_OUT = "reports"
 DEFAULT_SHAPE = "81920x256x256"
 DEFAULT_TRIALS = 200
-DEFAULT_TRIALS_WITHOUT_GPU = 60
+DEFAULT_TRIALS_WITHOUT_GPU = 50
+DEFAULT_BENCH_TRIALS = 32
 
 
 def parse_stages(text: str) -> tuple[int, ...]:
@@ -45,10 +47,13 @@ def parse_space(
     swizzle_b: Texts = (),
     swizzle_c: Texts = (),
     accumulator: str = "fp32",
+    warpgroups: Texts = (),
+    cluster: Texts = (),
+    split: int | str | Iterable[int | str] = (),
 ) -> Space:
     if accumulator not in ACCUMULATORS:
         raise UsageError(f"accumulator must be {' or '.join(ACCUMULATORS)}, not {accumulator!r}")
-    counts = [stages] if isinstance(stages, int | str) else list(stages)
+    counts = _listed(stages)
     space = Space(
         stages=parse_stages(",".join(map(str, counts))) if counts else (),
         tiles=_each("tile", tile, lambda text: parse_extents(text, "MxNxK")),
@@ -58,11 +63,25 @@ def parse_space(
         swizzles_b=_each("swizzle-b", swizzle_b, Swizzle.parse),
         swizzles_c=_each("swizzle-c", swizzle_c, parse_epilogue),
         accumulator=accumulator,
+        warpgroups=_each("warpgroups", warpgroups, _arrangement),
+        clusters=_each("cluster", cluster, lambda text: parse_extents(text, "MxNxK")),
+        splits=_each("split", map(str, _listed(split)), lambda text: parse_extents(text, "N")[0]),
     )
     for chosen in (*space.swizzles, *space.swizzles_b, *space.swizzles_c):
         if chosen and (reason := chosen.vector_rejection(VECTOR)):
             raise UsageError(reason)
     return space
+
+
+def _listed(numbers: int | str | Iterable[int | str]) -> list[int | str]:
+    return [numbers] if isinstance(numbers, int | str) else list(numbers)
+
+
+def _arrangement(text: str) -> str:
+    spellings = {name.replace("_", ""): name for name in ARRANGEMENTS}
+    if (letters := re.sub(r"[\s_,-]", "", text.lower())) not in spellings:
+        raise UsageError(f"expected one of {', '.join(ARRANGEMENTS)}, not {text!r}")
+    return spellings[letters]
 
 
 def _each(option: str, texts: Texts, parse: Callable[[str], T]) -> tuple[T, ...]:
@@ -75,6 +94,11 @@ def _each(option: str, texts: Texts, parse: Callable[[str], T]) -> tuple[T, ...]
 def _readable_permutation(text: str) -> str:
     TiledMma.parse((1, 1), text)  # whether it suits the warps is for each config to say
     return re.sub(r"\s", "", text)
+
+
+def knob(field: str) -> str:
+    """What configs and options call a field of Space: its singular, unless one value is plural already."""
+    return field if field in ("stages", "warps", "warpgroups") else re.sub("s(?=_|$)", "", field)
 
 
 def command_line(problem: Problem, space: Space, **more: object) -> str:
@@ -90,6 +114,9 @@ def command_line(problem: Problem, space: Space, **more: object) -> str:
         "swizzle-b": [swizzle.triple for swizzle in space.swizzles_b],
         "swizzle-c": map(epilogue_text, space.swizzles_c),
         "accumulator": [space.accumulator] if space.accumulator != Space.accumulator else [],
+        "warpgroups": space.warpgroups,
+        "cluster": map(extents_text, space.clusters),
+        "split": space.splits,
     } | {option: [value] for option, value in more.items() if value is not None}
     words = ["python", "-m", "tuner"]
     for option, values in options.items():

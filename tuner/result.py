@@ -11,10 +11,18 @@ from cute_gemm.families import Config, parse_config
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner.counters.comparison import Counters
-from tuner.sweep import Findings
+from tuner.findings import Findings
 from tuner.trial import Trial
 
+# Every table has these columns, whichever families ran. A family's other knobs follow them.
+KNOBS = (
+    *("tile", "warps", "stages", "swizzle", "swizzle_b", "swizzle_c", "permutation", "accumulator"),
+    *("warpgroups", "cluster", "split", "band", "dependent_launch", "cache_b"),
+)
 COUNTS = (
+    "stages",
+    "split",
+    "band",
     "conflict_ways",
     "excess_wavefronts",
     "ideal_wavefronts",
@@ -63,11 +71,12 @@ class Result:
             "config": trial.config,
             "family": config.family,
             "status": trial.status.value,
+            **dict.fromkeys(KNOBS),
             **config.knobs,
             "latency_us": trial.latency.median if trial.latency else float("nan"),
             "spread_us": trial.latency.spread if trial.latency else float("nan"),
             "cublas_us": trial.cublas.median if trial.cublas else float("nan"),
-            "raced": trial.config in self.findings.raced,
+            "raced": any(trial.config in study.raced for study in self.findings.studies),
             **figures,
             "reason": trial.reason,
         }

@@ -25,7 +25,7 @@ class Search:
     """
 
     def __init__(self, candidates: Sequence[Config], budget: int, seed: int) -> None:
-        self._candidates = candidates
+        self._candidates, self.favourite = candidates, candidates[0]
         self._index = {config.name: index for index, config in enumerate(candidates)}
         self._knobs = pd.DataFrame([config.knobs for config in candidates]).astype(object)
         self._untried = np.ones(len(candidates), bool)

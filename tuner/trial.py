@@ -1,5 +1,6 @@
 """What is known about one config."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -28,6 +29,9 @@ class Timing:
 
     def beats(self, other: "Timing") -> bool:
         return self.median < other.median and not self.ties(other)
+
+    def verdict(self, other: "Timing") -> str:
+        return "tie" if self.ties(other) else "win" if self.beats(other) else "loss"
 
 
 @dataclass(frozen=True)
@@ -74,3 +78,8 @@ class Trial:
         """The latency of a trial that is known to have one."""
         assert self.latency is not None
         return self.latency
+
+
+def by_speed(trials: Iterable[Trial]) -> list[Trial]:
+    """Those that passed and were timed, the fastest first."""
+    return sorted((trial for trial in trials if trial.ok), key=lambda trial: trial.timing.median)

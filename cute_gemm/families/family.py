@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cute_gemm.layout.banks import SharedAccess
     from cute_gemm.problem import Problem
     from cute_gemm.runtime.gpu import Gpu
-    from cute_gemm.runtime.launch import Launch, Matrix
+    from cute_gemm.runtime.launch import Entry, Launch, Operands
 
 
 class Config(Protocol):
@@ -36,6 +36,12 @@ class Config(Protocol):
     @property
     def accumulator(self) -> str: ...
 
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        """The kernels that one product launches, the main one first."""
+
+    def workspace_bytes(self, m: int, n: int) -> int: ...
+
     def rejection(self, dtype: str, gpu: Gpu) -> str | None:
         """Why this config cannot multiply `dtype` on `gpu`, or None."""
 
@@ -49,14 +55,15 @@ C = TypeVar("C", bound=Config)
 class Family(Generic[C]):
     name: str
     parse: Callable[[str], C]
+    options: tuple[str, ...]  # the fields of Space that mean something to it
     # The most promising first. A choice of the user's that cannot run comes too, to be refused with its reason.
     candidates: Callable[[Problem, Gpu, Space], Iterator[C]]
     # For each factor, the configs that differ from the given one in that factor alone, and itself.
-    variations: Callable[[C, Space], dict[str, list[C]]]
+    variations: Callable[[C, Problem, Gpu, Space], dict[str, list[C]]]
     estimate_us: Callable[[C, Problem, Gpu], float]
     shared_accesses: Callable[[C, Problem], list[SharedAccess]]
     source: Callable[[C, str, Gpu], str]
     declarations: Callable[[C, str], str]  # the config in CuTe's usual terms
-    launcher: str  # the template with an exported kernel's host side
-    # Takes A, B, C and the number of blocks that the device holds at once.
-    launch: Callable[[C, Matrix, Matrix, Matrix, int], Launch]
+    launcher: Callable[[C], str]  # an exported kernel's host side
+    # Takes the workspace's address and the number of blocks that the device holds at once.
+    launch: Callable[[C, Operands, int, int], Launch]

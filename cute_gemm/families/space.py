@@ -1,6 +1,6 @@
 """The part of a search that the user has pinned down."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from cute_gemm.layout.swizzle import Swizzle
 
@@ -28,3 +28,10 @@ class Space:
     swizzles_b: tuple[Swizzle, ...] = ()  # for B, where it is not to follow A
     swizzles_c: tuple[Swizzle | None, ...] = ()  # None stores straight from registers
     accumulator: str = "fp32"
+    warpgroups: tuple[str, ...] = ()
+    clusters: tuple[tuple[int, ...], ...] = ()
+    splits: tuple[int, ...] = ()
+
+    @property
+    def pinned(self) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]

@@ -10,6 +10,12 @@ from cute_gemm.layout.swizzle import Swizzle
 BANKS = 32
 BANK_BYTES = 4
 LINE_BYTES = BANKS * BANK_BYTES
+# Instructions that are left out of every conflict figure, and why.
+UNRULED = {
+    "cp.async": "also follows the global lines that it touches, which no swizzle changes",
+    "wgmma": "is for two 8x8 core matrices, and has not been held against a counter",
+    "ld.shared::cluster": "is served by other SMs, and has not been held against a counter",
+}
 
 
 def phase_lanes(access_bytes: int) -> int:
@@ -58,8 +64,8 @@ class SharedAccess:
 
     @property
     def follows_banks(self) -> bool:
-        """False for `cp.async`, whose count follows the global lines it touches, whatever the swizzle."""
-        return self.instruction != "cp.async"
+        """Whether the counters are known to follow this model."""
+        return self.instruction not in UNRULED
 
     @property
     def executions(self) -> int:
@@ -86,7 +92,7 @@ class Conflicts:
     def of(cls, accesses: list[SharedAccess]) -> "Conflicts":
         costs = [(access.executions, access.cost()) for access in accesses if access.follows_banks]
         return cls(
-            ways=max(each.ways for _, each in costs),
+            ways=max((each.ways for _, each in costs), default=1),
             ideal_wavefronts=sum(count * each.ideal for count, each in costs),
             excess_wavefronts=round(sum(count * (each.wavefronts - each.ideal) for count, each in costs)),
         )

@@ -8,14 +8,7 @@ from torch import Tensor
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config, default_config, parse_config
 from cute_gemm.gemm import Gemm, load_gemm
-from cute_gemm.ops.tensors import (
-    DTYPE_NAMES,
-    as_matrix,
-    current_stream,
-    has_aligned_rows,
-    may_overlap,
-    with_aligned_rows,
-)
+from cute_gemm.ops.tensors import DTYPE_NAMES, has_aligned_rows, may_overlap, multiply, with_aligned_rows
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import read_gpu
 
@@ -37,13 +30,12 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: s
         return result.zero_()
 
     a, b = with_aligned_rows(_rows(input)), with_aligned_rows(other.T)
-    device = input.get_device()
-    gemm = _gemm(config, a.shape[0], n, k, input.dtype, device)
+    gemm = _gemm(config, a.shape[0], n, k, input.dtype, input.get_device())
     c = _rows(result)
     in_place = c.data_ptr() == result.data_ptr() and has_aligned_rows(c)
     if not in_place:
         c = a.new_empty(c.shape)
-    gemm(as_matrix(a), as_matrix(b), as_matrix(c), current_stream(device))
+    multiply(gemm, a, b, c)
     return result if in_place else result.copy_(c.view(shape))
 
 

@@ -31,11 +31,11 @@ class Binary:
 
     @property
     def registers(self) -> int:
-        return int(re.findall(r"Used (\d+) registers", self.log)[0])
+        return int(re.findall(rf"entry function '{ENTRY}'.*?Used (\d+) registers", self.log, re.DOTALL)[0])
 
     @property
     def spill_bytes(self) -> int:
-        return int(re.findall(r"(\d+) bytes spill stores", self.log)[0])
+        return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.log)))
 
 
 @cache
@@ -84,6 +84,9 @@ def compile_source(source: str, arch: str, *, precompile_headers: bool = False) 
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             first_error = next((line for line in log.splitlines() if "error" in line), status.name)
             raise CompileError(f"{first_error.strip()}\n{log}")
+        # ptxas calls it mere information, but a serialised wgmma is two or three times slower.
+        if serialised := re.search(r"\(C75[0-9]{2}\).*", log):
+            raise CompileError(f"{serialised[0]}\n{log}")
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
     finally:

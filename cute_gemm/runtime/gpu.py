@@ -42,6 +42,11 @@ class Gpu:
         return f"sm_{self.capability}"
 
     @property
+    def target(self) -> str:
+        """What kernels are compiled for. Only sm_90a has wgmma."""
+        return self.arch + "a" * (self.capability == 90)
+
+    @property
     def tensor_flops_per_clock(self) -> int:
         """An SM's dense 16-bit peak, by its fastest instruction and accumulator."""
         return {80: 2048, 86: 1024, 87: 2048, 89: 1024, 90: 4096, 120: 1024, 121: 1024}.get(self.capability, 8192)

@@ -12,13 +12,15 @@ from cute_gemm.runtime.gpu import Gpu
 def standalone_source(config: Config, dtype: str, gpu: Gpu, file_name: str) -> str:
     family = FAMILIES[config.family]
     path = Path(file_name)
-    command = ["nvcc", "-std=c++17", "-O3", f"-arch={gpu.arch}", "--expt-relaxed-constexpr", f"-I{CUTLASS_HEADERS}"]
+    # -arch=sm_90a would also make a plain sm_90 pass, which has no wgmma.
+    target = f"-gencode=arch={gpu.target.replace('sm', 'compute')},code={gpu.target}"
+    command = ["nvcc", "-std=c++17", "-O3", target, "--expt-relaxed-constexpr", f"-I{CUTLASS_HEADERS}"]
     command += ["-shared", "-Xcompiler", "-fPIC", f"./{path.name}", "-o", f"lib{path.stem}.so"]
     comment = re.sub(r"[\x00-\x1f\\]", "?", shlex.join(command))  # a file's name must not end the comment
     return (
         f"// {config.name}, {dtype}. Build with:\n//   {comment}\n"
-        "// Any CUTLASS 4.2 include folder will do. Call launch_gemm, at the end of this file.\n\n"
-        + _inlined(f'{family.source(config, dtype, gpu)}\n#include "{family.launcher}"\n', set())
+        "// Any CUTLASS 4.2 include folder will do. Call launch_gemm, near the end of this file.\n\n"
+        + _inlined(f"{family.source(config, dtype, gpu)}\n{family.launcher(config)}", set())
     )
 
 

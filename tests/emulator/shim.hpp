@@ -28,15 +28,18 @@
 #undef SM80_16x8x16_F16F16F16F16_TN
 
 #include "machine.hpp"
+#include "sm90.hpp"
 
 #undef __global__
 #undef __shared__
 #undef __launch_bounds__
+#undef __grid_constant__
+#define __grid_constant__
 #define __global__
 #define __shared__
 #define __launch_bounds__(...)
 
-inline void __syncthreads() { machine::pause(machine::AtBarrier); }
+inline void __syncthreads() { machine::meet(machine::block().everyone, machine::launch.threads); }
 
 namespace cute {
 
@@ -53,21 +56,19 @@ template <class T>
 struct SM80_CP_ASYNC_CACHEGLOBAL_ZFILL {
   static void copy(T const& global, T& shared, bool inside) {
     if (!machine::touch_shared(&shared, 16, machine::CpAsync, 16)) return;
-    machine::Copy copy{reinterpret_cast<char*>(&shared), {}};
-    if (inside && machine::touch_global(&global, 16, false)) memcpy(copy.bytes, &global, 16);
+    T bytes{};
+    if (inside && machine::touch_global(&global, 16, false)) memcpy(&bytes, &global, 16);
     memset(&shared, machine::Poison, 16);
-    machine::self().groups.back().push_back(copy);
+    machine::self().copies.add([to = &shared, bytes] { memcpy(to, &bytes, 16); });
   }
 };
 
-inline void cp_async_fence() { machine::self().groups.emplace_back(); }
+inline void cp_async_fence() { machine::self().copies.commit(); }
 
 template <int Pending>
 void cp_async_wait() {
   if (Pending == 0) cp_async_fence();  // CuTe's wait<0> is wait_all, which commits first
-  for (auto& groups = machine::self().groups; groups.size() > Pending + 1; groups.pop_front()) {
-    for (machine::Copy const& copy : groups.front()) memcpy(copy.to, copy.bytes, 16);
-  }
+  machine::self().copies.wait(Pending);
 }
 
 template <int Matrices>
@@ -79,7 +80,7 @@ struct Ldmatrix {
     auto& rows = machine::next_exchange<uint32_t[32][4]>();
     int lane = machine::lane(), matrix = 0;
     if (machine::touch_shared(&row, 16, machine::Ldmatrix, 4 * Matrices)) memcpy(rows[lane], &row, 16);
-    machine::pause(machine::InWarpInstruction);
+    machine::meet_warp();
     ((registers = rows[8 * matrix++ + lane / 4][lane % 4]), ...);
   }
 };
@@ -102,7 +103,7 @@ struct Mma {
     int group = machine::lane() / 4, col = 2 * (machine::lane() % 4);
     for (int i = 0; i < 4; ++i) unpack(a[i], &all.a[group + 8 * (i % 2)][col + 8 * (i / 2)]);
     for (int i = 0; i < 2; ++i) unpack(b[i], &all.b[group][col + 8 * i]);
-    machine::pause(machine::InWarpInstruction);
+    machine::meet_warp();
     for (int i = 0; i < 4; ++i) {
       for (int k = 0; k < 16; ++k) c[i] += all.a[group + 8 * (i / 2)][k] * all.b[col + i % 2][k];
     }

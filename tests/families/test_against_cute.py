@@ -1,6 +1,7 @@
 """Python's partitions equal those that CuTe's C++ derives from the usual declarations."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -45,17 +46,15 @@ def program(index, config):
 
 @pytest.fixture(scope="module")
 def cute(tmp_path_factory):
-    source = "\n".join(
-        [
-            '#include "partitions.hpp"',
-            *(program(index, parse_config(name)) for index, name in enumerate(NAMES)),
-            "int main() {",
-            *(f"config{index}::run();" for index in range(len(NAMES))),
-            "}",
-        ]
-    )
-    binary = compile_for_host(source, tmp_path_factory.mktemp("cute") / "partitions", f"-I{Path(__file__).parent}")
-    lines = subprocess.run([binary], text=True, capture_output=True, check=True).stdout.splitlines()
+    def dump(indices):
+        programs = (program(index, parse_config(NAMES[index])) for index in indices)
+        main = f"int main() {{ {' '.join(f'config{index}::run();' for index in indices)} }}"
+        source = "\n".join(['#include "partitions.hpp"', *programs, main])
+        binary = compile_for_host(source, tmp_path_factory.mktemp("cute") / "partitions", f"-I{Path(__file__).parent}")
+        return subprocess.run([binary], text=True, capture_output=True, check=True).stdout
+
+    with ThreadPoolExecutor() as pool:  # CuTe's own algebra takes over ten seconds a config
+        lines = "".join(pool.map(dump, (range(first, len(NAMES), 2) for first in (0, 1)))).splitlines()
     return {label: np.array(numbers, int) for label, *numbers in map(str.split, lines)}
 
 

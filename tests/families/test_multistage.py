@@ -6,14 +6,14 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 
 from cute_gemm.errors import UsageError
-from cute_gemm.families import Space, default_config, parse_config
+from cute_gemm.families import FAMILIES, Space, default_config, parse_config
 from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.families.multistage.plan import epilogue_plan, operand_plan
 from cute_gemm.layout.algebra import offsets, row_major
 from cute_gemm.layout.banks import Conflicts
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import TYPICAL, Gpu
-from tests.samples import CLASSIC, HALF_SUMS, NAMES
+from tests.samples import CLASSIC, HALF_SUMS, MULTISTAGE_NAMES
 from tests.strategies import configs
 
 H100 = Gpu.typical("sm_90")
@@ -26,7 +26,7 @@ def test_a_name_round_trips_and_needs_no_quotes(config):
     assert shlex.quote(config.name) == config.name
 
 
-@pytest.mark.parametrize("name", NAMES + HALF_SUMS)
+@pytest.mark.parametrize("name", MULTISTAGE_NAMES + HALF_SUMS)
 def test_the_samples_are_spelled_canonically_and_run_on_every_architecture(name):
     config = parse_config(name)
     assert config.name == name
@@ -111,12 +111,12 @@ def test_the_default_config_is_valid_conflict_free_and_sums_in_fp32(gpu, shape):
     config = default_config(Problem(*shape), gpu)
     assert config.rejection("fp16", gpu) is None
     assert config.accumulator == "fp32"
-    assert Conflicts.of(MULTISTAGE.shared_accesses(config, Problem(*shape))).ways == 1
+    assert Conflicts.of(FAMILIES[config.family].shared_accesses(config, Problem(*shape))).ways == 1
 
 
 def test_variations_change_one_factor_and_keep_to_the_stages_asked_for():
     centre = parse_config(CLASSIC)
-    factors = MULTISTAGE.variations(centre, Space(stages=(3, 5)))
+    factors = MULTISTAGE.variations(centre, Problem(8, 8, 8), H100, Space(stages=(3, 5)))
     assert factors["stages"] == [centre, replace(centre, stages=5)]
     assert {replace(c, swizzle_a=centre.swizzle_a, swizzle_b=centre.swizzle_b) for c in factors["swizzle"]} == {centre}
     assert "0,0,0" in {c.knobs["swizzle"] for c in factors["swizzle"]}

@@ -8,13 +8,13 @@ import torch
 import cute_gemm
 from cute_gemm import Problem
 from cute_gemm.errors import UsageError
-from cute_gemm.families import parse_config
 from cute_gemm.gemm import build
 from cute_gemm.runtime.driver import read_gpu
-from tests.samples import CLASSIC, HALF_SUMS, NAMES, SHAPES
+from tests.samples import CLASSIC, HALF_SUMS, LARGE, NAMES, SHAPES, SPLIT, TINY, runnable
 from tuner.measure.check import check
 
 gpu = pytest.mark.gpu
+each_family = pytest.mark.parametrize("name", [CLASSIC, LARGE, TINY])
 
 
 def whole_numbers(*shape, dtype=torch.float16):
@@ -32,7 +32,7 @@ def expected(input, other):
     [(name, dtype) for name in NAMES for dtype in ("fp16", "bf16")] + [(n, "fp16") for n in HALF_SUMS],
 )
 def test_every_config_agrees_with_torch_matmul(name, dtype):
-    config = parse_config(name)
+    config = runnable(name)
     build(config, dtype, read_gpu(0), precompile_headers=True)  # only to save time
     generator = torch.Generator("cuda").manual_seed(0)
     for shape in [*SHAPES, (20_000, 1032, 72), (136, 72, 8200)]:  # several tiles a block, and deep K
@@ -57,17 +57,19 @@ def test_every_config_agrees_with_torch_matmul(name, dtype):
         pytest.param(lambda: (whole_numbers(70 * 64 + 1)[1:].view(70, 64), whole_numbers(40, 64).T), id="offset"),
         pytest.param(lambda: (whole_numbers(70, 67)[:, :64], whole_numbers(40, 64).T), id="odd stride"),
         pytest.param(lambda: (whole_numbers(1, 64).expand(70, 64), whole_numbers(40, 64).T), id="expanded"),
+        pytest.param(lambda: (whole_numbers(64).as_strided((1, 64), (0, 1)), whole_numbers(8, 64).T), id="one row"),
         pytest.param(lambda: (whole_numbers(0, 64), whole_numbers(40, 64).T), id="no rows"),
         pytest.param(lambda: (whole_numbers(5, 0), whole_numbers(40, 0).T), id="no K"),
     ],
 )
-def test_it_means_what_torch_matmul_means(operands):
+@each_family
+def test_it_means_what_torch_matmul_means(operands, name):
     input, other = operands()
-    assert torch.equal(cute_gemm.matmul(input, other, config=CLASSIC), expected(input, other))
+    assert torch.equal(cute_gemm.matmul(input, other, config=runnable(name)), expected(input, other))
 
 
 @gpu
-@pytest.mark.parametrize("shape", [(1, 4096, 512), (3000, 256, 256)])
+@pytest.mark.parametrize("shape", [(1, 4096, 512), (3000, 256, 256), (8, 128, 2880), (130, 136, 20_000)])
 def test_it_needs_no_config(shape):
     m, n, k = shape
     a, w = whole_numbers(m, k, dtype=torch.bfloat16), whole_numbers(n, k, dtype=torch.bfloat16)
@@ -112,30 +114,33 @@ def test_it_runs_on_the_current_stream():
 
 
 @gpu
-def test_even_a_first_call_can_be_captured_in_a_graph():
+@pytest.mark.parametrize("name", [CLASSIC, SPLIT])
+def test_even_a_first_call_can_be_captured_in_a_graph(name):
     a, w = whole_numbers(300, 64), whole_numbers(40, 64)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        result = cute_gemm.matmul(a, w.T, config=CLASSIC.replace("_s3", "_s6"))
+        result = cute_gemm.matmul(a, w.T, config=runnable(name.replace("_s3", "_s6")))
     a.copy_(whole_numbers(300, 64))
     graph.replay()
     assert torch.equal(result, expected(a, w.T))
 
 
 @gpu
-def test_it_runs_from_a_second_thread():
+@each_family
+def test_it_runs_from_a_second_thread(name):
     a, w = whole_numbers(300, 64), whole_numbers(40, 64)
     with ThreadPoolExecutor(1) as thread:
-        result = thread.submit(cute_gemm.matmul, a, w.T, config=CLASSIC).result()
+        result = thread.submit(cute_gemm.matmul, a, w.T, config=runnable(name)).result()
     assert torch.equal(result, expected(a, w.T))
 
 
 @gpu
-def test_operands_may_pass_2_to_the_31_elements_and_65535_tiles():
+@each_family
+def test_operands_may_pass_2_to_the_31_elements_and_65535_tiles(name):
     if torch.cuda.mem_get_info()[0] < 12e9:
         pytest.skip("needs 12 GB")
     a, w = whole_numbers(2**25 + 300, 64), whole_numbers(64, 64)
-    result = cute_gemm.matmul(a, w.T, config=CLASSIC)
+    result = cute_gemm.matmul(a, w.T, config=runnable(name))
     for rows in (slice(0, 500), slice(-500, None)):
         assert torch.equal(result[rows], expected(a[rows], w.T))
 

@@ -8,7 +8,7 @@ from cute_gemm.families import FAMILIES
 from cute_gemm.gemm import build
 from cute_gemm.runtime.driver import read_gpu
 from cute_gemm.runtime.profiler import find_tool
-from tests.samples import BY_FAMILY
+from tests.samples import BY_FAMILY, runnable
 from tuner.worker import child_environment
 
 SANITIZER = find_tool("compute-sanitizer")
@@ -20,12 +20,13 @@ pytestmark = [
 
 
 def sanitize(tool, *arguments):
-    command = [SANITIZER, "--tool", tool, "--error-exitcode", "9", "--kernel-name", "kne=gemm", "--print-limit", "5"]
+    command = [SANITIZER, "--tool", tool, "--error-exitcode", "9", "--print-limit", "5"]
+    command += ["--kernel-name", "kne=gemm", "--kernel-name", "kne=finish"]
     # The caching allocator would put a tensor inside a larger block, where an overrun goes unseen.
     environment = child_environment() | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     command += [sys.executable, "-m", "tests.runtime.sanitized", *arguments]
     return subprocess.run(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600, check=False
     )
 
 
@@ -33,7 +34,7 @@ def sanitize(tool, *arguments):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_is_clean_on_ragged_shapes(family, tool):
     for config in BY_FAMILY[family]:
-        build(config, "fp16", read_gpu(0), precompile_headers=True)  # far quicker outside the sanitizer
+        build(runnable(config.name), "fp16", read_gpu(0), precompile_headers=True)  # far quicker outside the sanitizer
     done = sanitize(tool, family)
     assert done.returncode == 0, done.stdout
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout

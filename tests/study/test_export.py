@@ -11,7 +11,7 @@ import cute_gemm
 from cute_gemm.ops.tensors import TORCH_DTYPES
 from cute_gemm.runtime.profiler import find_tool
 from tests.host import compile_for_host
-from tests.samples import CLASSIC, HALF_SUMS
+from tests.samples import CLASSIC, HALF_SUMS, LARGE, SPLIT, TINY, runnable
 
 REORDERED = "multistage_128x128x64_w2x2_s3_p32x2.4.2.4:1.8.32.2x16_aB3M3S3_bB3M3S3_cdirect"
 needs_nvcc = pytest.mark.skipif(not find_tool("nvcc"), reason="needs nvcc")
@@ -33,10 +33,18 @@ def test_an_export_builds_alone_and_converts_only_fp32_sums(command, tmp_path, n
     assert (tmp_path / "my gemm.ptx").read_text().count("cvt.rn.f16x2.f32") == conversions  # 128 sums, two at a time
 
 
+@needs_nvcc
+@pytest.mark.parametrize("name", [SPLIT, TINY])
+def test_every_family_exports_a_file_that_builds_alone(command, tmp_path, name):
+    library = build_as_its_first_lines_say(command, tmp_path, f"{name} --arch sm_90")
+    assert ctypes.CDLL(library).launch_gemm(None, None, None, 8, 4, 8, None) == 1
+
+
 @pytest.mark.gpu
 @needs_nvcc
-@pytest.mark.parametrize(("name", "dtype"), [(CLASSIC, "fp16"), (REORDERED, "bf16")])
+@pytest.mark.parametrize(("name", "dtype"), [(REORDERED, "bf16"), (LARGE, "bf16"), (SPLIT, "fp16"), (TINY, "fp16")])
 def test_an_export_gives_the_librarys_result_bit_for_bit(command, tmp_path, name, dtype):
+    runnable(name)
     launch = ctypes.CDLL(build_as_its_first_lines_say(command, tmp_path, f"{name} --dtype {dtype}")).launch_gemm
     a, w = (torch.randn(rows, 200, device="cuda", dtype=TORCH_DTYPES[dtype]) for rows in (30_001, 264))
     out = a.new_full((30_001, 264), torch.nan)

@@ -6,12 +6,13 @@ from dataclasses import replace
 from rich.progress import Progress
 
 from cute_gemm import Problem
-from cute_gemm.families.multistage import MULTISTAGE
+from cute_gemm.families import FAMILIES
 from cute_gemm.layout.banks import Conflicts
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.gpu import Gpu
 from tuner.builder import Built
 from tuner.journal import Journal
+from tuner.offer import gather
 from tuner.options import parse_space
 from tuner.search import Search
 from tuner.sweep import Sweep
@@ -22,14 +23,14 @@ GPU = Gpu.typical("sm_90")
 
 
 class FakeBuilder:
-    size = 1
+    size, gpu = 1, GPU
 
-    def submit(self, config):
+    def submit(self, config, problem):
         future = Future()
         if reason := config.rejection(PROBLEM.dtype, GPU):
             future.set_result(Built(config, Trial(config.name, Status.REFUSED, reason)))
             return future
-        banks = Conflicts.of(MULTISTAGE.shared_accesses(config, PROBLEM))
+        banks = Conflicts.of(FAMILIES[config.family].shared_accesses(config, problem))
         trial = Trial(config.name, Status.COMPILED, "", banks.ways, banks.excess_wavefronts, banks.ideal_wavefronts)
         trial = replace(trial, shared_bytes=config.shared_bytes, registers=200, spill_bytes=0, blocks_per_sm=2)
         future.set_result(Built(config, replace(trial, occupancy=0.125, compile_s=1.0), Binary(b"", "", 1.0)))
@@ -37,16 +38,16 @@ class FakeBuilder:
 
 
 class FakeGpu:
-    """Four stages are fastest, conflicts cost time, and 64-row tiles are fastest of all but wrong."""
+    """Hopper and four stages are fastest, conflicts cost time, and 64-row tiles are fastest of all but wrong."""
 
     def __init__(self, stop_after=None):
         self.calls = []
         self.stop_after = stop_after
 
-    def prepare(self):
+    def prepare(self, problem):
         pass
 
-    def measure(self, builds, rounds):
+    def measure(self, problem, builds, rounds):
         if len(self.calls) == self.stop_after:
             raise KeyboardInterrupt
         self.calls.append([built.config.name for built in builds])
@@ -56,16 +57,16 @@ class FakeGpu:
         if built.config.tile[0] == 64:
             return replace(built.trial, status=Status.WRONG, reason="3 of 9 elements | are `outside` <b>")
         latency = Timing(40 + 2 * abs(built.config.stages - 4) + 5 * (built.trial.conflict_ways - 1), 0.2)
+        latency = replace(latency, median=latency.median - 10 * (built.config.family == "hopper"))
         errors = {"error": 2e-4, "cublas_error": 3e-4, "bound_used": 0.9}
         return replace(built.trial, status=Status.OK, latency=latency, cublas=Timing(36, 0.1), **errors)
 
 
 def sweep(folder, gpu, budget=20, fresh=False, identity="one", **choices):
     space = parse_space(**{"stages": "3..5", "tile": ["128x128x32", "64x128x32"], "warps": "2x2"} | choices)
-    candidates = [c for c in dict.fromkeys(MULTISTAGE.candidates(PROBLEM, GPU, space)) if not c.rejection("fp16", GPU)]
+    searches = [Search(configs, share, seed=0) for configs, share in gather(None, PROBLEM, GPU, space).shares(budget)]
     journal = Journal(folder / "study", identity, fresh=fresh)
     try:
-        runner = Sweep(FakeBuilder(), gpu, journal, Progress(disable=True))
-        return runner.run(Search(candidates, budget, seed=0), space, refused=[], favourite=candidates[0])
+        return Sweep(PROBLEM, FakeBuilder(), gpu, journal, Progress(disable=True)).run(searches, space, refused=[])
     finally:
         journal.close()

@@ -13,11 +13,6 @@ from tuner.options import command_line, parse_space, parse_stages
 SMALL = ["--tile", "64x64x32", "--warps", "2x2", "--permutation", "32x32x16", "--swizzle-c", "2,3,3"]
 
 
-@pytest.fixture
-def no_gpu(monkeypatch):
-    monkeypatch.setattr("cute_gemm.runtime.driver.why_no_gpu", lambda: "unplugged")
-
-
 @pytest.mark.parametrize(
     ("text", "stages"), [("3..5", (3, 4, 5)), ("3,5", (3, 5)), ("4", (4,)), ("8, 2-3,3", (2, 3, 8))]
 )
@@ -43,7 +38,15 @@ def test_stages_are_a_range_a_list_or_one_count(text, stages):
         ("--permutation 24x32x16", "power of two"),
         ("--tile 256x128x64 --stages 4 --arch sm_86", "196,608 bytes of shared memory; sm_86 allows 101,376"),
         ("--tile 100x128x32", "does not divide"),
-        ("--family volta", "there is multistage"),
+        ("--family volta", "there are multistage, hopper, tiny"),
+        ("--family hopper --arch sm_80", "only on sm_90"),
+        ("--family hopper --swizzle 3,3,4", "know only"),
+        ("--family hopper --tile 64x64x24", "K must be a multiple of 16"),
+        ("--family tiny --stages 3", "tiny has no --stages"),
+        ("--swizzle-c direct --cluster 2x1x1", "multistage has no --cluster; hopper has no --swizzle-c"),
+        ("--warpgroups three", "cooperative"),
+        ("--split 0", "--split"),
+        ("--split 3 --cluster 1x1x2", "multiple of the cluster's 2"),
         ("--arch sm_75", "sm_80"),
         ("--trials 0", "1 or more"),
         ("--seed -1", "--seed"),
@@ -60,6 +63,7 @@ def test_bad_usage_exits_2_with_one_line_and_writes_nothing(arguments, cause, ca
 def test_the_command_in_a_report_reads_back_as_the_same_space():
     choices = {"stages": "3..5", "tile": "128x128x32", "permutation": ["(2, 4, 4):(1, 8, 2)", "32x32x16"]}
     choices |= {"swizzle": ["none", "2,3,-3"], "swizzle_b": "3,3,4", "swizzle_c": "direct", "accumulator": "fp16"}
+    choices |= {"warpgroups": "pingpong_swapped", "cluster": "2x1x1", "split": [1, 4]}
     space = parse_space(**choices)
     options = vars(make_parser().parse_args(shlex.split(command_line(Problem(1, 8, 8), space))[3:]))
     assert parse_space(**{name: options[name] for name in choices}) == space

@@ -8,12 +8,13 @@ import pytest
 import tuner
 from cute_gemm import Problem
 from cute_gemm.runtime.profiler import find_tool
+from tests.samples import HOPPER_NAMES, LARGE, SPLIT, TINY, runnable
 from tests.tuning.fakes import GPU, FakeGpu, sweep
 from tuner.counters import ncu
 from tuner.counters.comparison import Counters, chosen_configs, compare
+from tuner.findings import Findings
 from tuner.report.counters import counters as counters_section
 from tuner.result import Result
-from tuner.sweep import Findings
 
 SOURCE, RAW = ((Path(__file__).parents[1] / "data" / f"ncu_{page}.csv").read_text() for page in ("source", "raw"))
 PROBLEM = Problem(1024, 256, 256)
@@ -25,7 +26,7 @@ RECORDED = Counters(NAMES, dict(zip(NAMES, ncu.parse(SOURCE, RAW, 2), strict=Tru
 
 
 def section(counters, folder):
-    result = Result(PROBLEM, GPU, None, Findings({}), counters, folder, "", {}, date.today(), 0, 1, 0)
+    result = Result(PROBLEM, GPU, None, Findings({}, []), counters, folder, "", {}, date.today(), 0, 1, 0)
     return "\n".join(counters_section(result)).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -99,7 +100,7 @@ def test_every_row_is_profiled_and_other_configs_make_up_32(tmp_path):
     findings = sweep(tmp_path, FakeGpu(), budget=40, tile="128x128x32")
     names = chosen_configs(findings, PROBLEM)
     assert len(set(names)) == 32
-    assert set(findings.factors["swizzle"] + findings.factors["stages"]) <= set(names)
+    assert set(findings.studies[0].factors["swizzle"] + findings.studies[0].factors["stages"]) <= set(names)
 
 
 @pytest.mark.gpu
@@ -111,3 +112,18 @@ def test_the_model_equals_live_counts(tmp_path):
         pytest.skip(result.counters.unavailable)
     rows = compare(result.counters, result.problem)
     assert rows[rows["follows_banks"]]["equal"].tolist() == [True] * 8
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not find_tool("ncu"), reason="needs Nsight Compute")
+def test_the_model_equals_live_counts_in_the_other_families():
+    names = [runnable(name).name for name in (LARGE, HOPPER_NAMES[11], SPLIT, TINY)]
+    problem = Problem(300, 264, 200)
+    try:
+        profiles = ncu.profile(problem, 0, names)
+    except ncu.CountersUnavailableError as error:
+        if "ERR_NVGPUCTRPERM" not in str(error):
+            raise
+        pytest.skip(str(error))
+    rows = compare(Counters(names, dict(zip(names, profiles, strict=True))), problem)
+    assert rows["equal"].tolist() == [True] * 5, rows.to_string()

@@ -25,7 +25,7 @@ def written(tmp_path_factory):
 
 
 def section(text, title):
-    return text.split(f"## {title}\n")[1].split("\n## ")[0]
+    return text.split(f"## {title}\n")[1].split("\n##")[0]
 
 
 def test_the_answer_comes_first_with_figures_from_the_data(written):
@@ -61,6 +61,16 @@ def test_the_csv_has_one_row_a_config_and_leaves_unmeasured_cells_empty(written)
     assert table["config"].is_unique
     assert table["config"][0] == result.best.name
     assert ((table["latency_us"] == "") == (table["status"] != "ok")).all()
+
+
+def test_the_multistage_study_stays_beside_another_familys_winner(tmp_path):
+    result, text = report(tmp_path, warps=())
+    assert f"**Best config:** `{result.best.name}`, at **1.20x" in text
+    assert re.search(r"\[multistage\]\(#the-multistage-family\).*40\.00 µs.*0\.90x +\| 33\.3% more time", text)
+    hopper, multistage = text.split("## The hopper family")[1].split("## The multistage family")
+    assert "### Dependent launch" in hopper
+    assert "### MMA permutation" in multistage
+    assert set(pd.read_csv(tmp_path / "trials.csv", dtype=str)["stages"]) == {"3", "4", "5"}
 
 
 def test_a_report_without_a_winner_says_so(tmp_path):

@@ -41,13 +41,13 @@ def test_the_winner_is_the_fastest_config_that_is_right(tmp_path):
 def test_a_one_factor_row_that_beats_the_winner_becomes_the_winner(tmp_path):
     findings = sweep(tmp_path, FakeGpu(), budget=1, tile="128x128x32", stages="4,6")
     assert parse_config(searched(tmp_path)[0]).stages == 6
-    assert {parse_config(name).stages for name in [findings.centre, *findings.factors["swizzle"]]} == {4}
+    assert {parse_config(name).stages for name in [findings.centre, *findings.studies[0].factors["swizzle"]]} == {4}
 
 
 def test_the_rows_keep_to_the_stages_asked_for_and_include_bad_choices(tmp_path):
     findings = sweep(tmp_path, FakeGpu(), stages="3,5")
     assert {parse_config(name).stages for name in findings.trials} == {3, 5}
-    assert max(findings.trials[name].conflict_ways for name in findings.factors["swizzle"]) == 4
+    assert max(findings.trials[name].conflict_ways for name in findings.studies[0].factors["swizzle"]) == 4
 
 
 def test_a_config_that_fails_only_when_timed_again_is_no_winner(tmp_path):
@@ -63,6 +63,17 @@ def test_a_config_that_fails_only_when_timed_again_is_no_winner(tmp_path):
     assert findings.trials[first].status is Status.WRONG
     assert findings.centre not in (None, first)
     assert sweep(tmp_path / "second", FakeGpu(), stages="4").trials[first].status is Status.WRONG
+
+
+def test_each_family_has_its_study_and_the_faster_wins_side_by_side(tmp_path):
+    gpu = FakeGpu()
+    findings = sweep(tmp_path, gpu, warps=())
+    assert [(study.family, study.confirmation.latency.median) for study in findings.studies] == [
+        ("hopper", 30),
+        ("multistage", 40),
+    ]
+    assert set(gpu.calls[-1]) == {study.centre for study in findings.studies}
+    assert len(searched(tmp_path)) == 20
 
 
 def test_there_is_no_winner_if_all_fail(tmp_path):
@@ -88,7 +99,7 @@ def test_an_interrupted_sweep_with_a_torn_journal_loses_and_repeats_nothing(tmp_
 
 
 def test_a_one_factor_row_of_an_earlier_sweep_can_win_a_narrower_one(tmp_path):
-    row = parse_config(sweep(tmp_path, FakeGpu(), budget=1, tile="128x128x32").factors["swizzle"][0])
+    row = parse_config(sweep(tmp_path, FakeGpu(), budget=1, tile="128x128x32").studies[0].factors["swizzle"][0])
     pins = {knob: row.knobs[knob] for knob in ("tile", "stages", "swizzle", "swizzle_c", "permutation")}
     assert sweep(tmp_path, FakeGpu(), **pins).centre == row.name
 

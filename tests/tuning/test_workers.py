@@ -73,8 +73,8 @@ def test_a_bad_kernel_is_recorded_and_the_next_one_is_measured(planted, status, 
     problem, config, gpu = Problem(512, 512, 512), parse_config(CLASSIC), read_gpu(0)
     good = build_and_inspect(config, problem, gpu)
     source = MULTISTAGE.source(config, "fp16", gpu).replace("multistage_gemm<", f"{planted} multistage_gemm<")
-    with closing(GpuWorker(problem, 0)) as worker:
-        (bad,) = worker.measure([replace(good, binary=compile_source(source, gpu.arch))], 3)
-        (after,) = worker.measure([good], 3)
+    with closing(GpuWorker(0)) as worker:
+        (bad,) = worker.measure(problem, [replace(good, binary=compile_source(source, gpu.target))], 3)
+        (after,) = worker.measure(problem, [good], 3)
     assert (bad.status, bad.latency, after.status) == (status, None, Status.OK)
     assert bad.reason

@@ -12,11 +12,13 @@ from cute_gemm.families import FAMILIES, parse_config
 from cute_gemm.layout.banks import SharedAccess
 from cute_gemm.problem import Problem
 from tuner.counters.ncu import Counted, CountersUnavailableError, Profile
+from tuner.findings import Findings
 from tuner.gpu_worker import GpuWorker
 from tuner.journal import Journal
-from tuner.sweep import Findings
 
 LEAST_CONFIGS = 32
+ADDRESSING_FACTORS = ("swizzle", "swizzle_c", "stages", "permutation", "warpgroups")
+UNCOUNTED = ("wgmma", "ld.shared::cluster")
 BATCH = 16  # kernels in one run of ncu, which takes seconds to start
 
 
@@ -29,24 +31,26 @@ class Counters:
 
 def _accesses(name: str, problem: Problem) -> list[SharedAccess]:
     config = parse_config(name)
-    return FAMILIES[config.family].shared_accesses(config, problem)
+    accesses = FAMILIES[config.family].shared_accesses(config, problem)
+    return [access for access in accesses if access.instruction not in UNCOUNTED]
 
 
 def chosen_configs(findings: Findings, problem: Problem) -> list[str]:
-    """The one-factor rows, topped up with searched configs that access shared memory in other ways."""
-    rows = dict.fromkeys(
-        name for names in findings.factors.values() for name in names if not findings.trials[name].failed
-    )
+    """The one-factor rows that move addresses, topped up with configs that access shared memory in other ways."""
+    countable = {name for name, trial in findings.trials.items() if not trial.failed and _accesses(name, problem)}
+    varied = (study.factors.get(factor, []) for study in findings.studies for factor in ADDRESSING_FACTORS)
+    rows = dict.fromkeys(name for names in varied for name in names if name in countable)
     alike: dict[object, list[str]] = {}
-    for name, trial in sorted(findings.trials.items()):
-        if not trial.failed and name not in rows:
-            pattern = tuple((access.instruction, access.cost()) for access in _accesses(name, problem))
-            alike.setdefault(pattern, []).append(name)
+    for name in sorted(countable - set(rows)):
+        pattern = tuple((access.instruction, access.cost()) for access in _accesses(name, problem))
+        alike.setdefault(pattern, []).append(name)
     others = [name for layer in zip_longest(*alike.values()) for name in layer if name]
     return [*rows, *others[: max(0, LEAST_CONFIGS - len(rows))]]
 
 
-def count(names: list[str], worker: GpuWorker | None, journal: Journal, progress: Progress) -> Counters:
+def count(
+    names: list[str], problem: Problem, worker: GpuWorker | None, journal: Journal, progress: Progress
+) -> Counters:
     if worker is None:
         return Counters(names, unavailable="no kernel ran")
     new = [name for name in names if journal.note(f"counters-{name}") is None]
@@ -54,7 +58,7 @@ def count(names: list[str], worker: GpuWorker | None, journal: Journal, progress
     try:
         for first in range(0, len(new), BATCH):
             batch = new[first : first + BATCH]
-            for name, profile in zip(batch, worker.profile(batch), strict=True):
+            for name, profile in zip(batch, worker.profile(problem, batch), strict=True):
                 journal.add_note(f"counters-{name}", asdict(profile))
                 progress.advance(task)
     except CountersUnavailableError as error:

@@ -92,14 +92,14 @@ def _by_instruction(listing: str) -> dict[str, Counted]:
 
 def _instruction(sass: str) -> str | None:
     """The bank model's name for a machine instruction that touches shared memory."""
-    match = re.search(r"\b(LDGSTS|LDSM|LDS|STS)\b(\S*)", sass)
+    match = re.search(r"\b(LDGSTS|LDSM|STSM|LDS|STS)\b(\S*)", sass)
     if not match:
         return None
     opcode, suffixes = match[1], match[2].split(".")
     if opcode == "LDGSTS":
         return "cp.async"
-    if opcode == "LDSM":
-        return f"ldmatrix.x{suffixes[-1] if suffixes[-1] in ('2', '4') else 1}"
+    if opcode in ("LDSM", "STSM"):
+        return f"{opcode[:2].lower()}matrix.x{suffixes[-1] if suffixes[-1] in ('2', '4') else 1}"
     bits = next((suffix for suffix in suffixes if suffix in ("64", "128")), 32)
     return f"{opcode[:2].lower()}.shared.b{bits}"
 

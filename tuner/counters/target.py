@@ -8,7 +8,7 @@ from cute_gemm.families import parse_config
 from cute_gemm.gemm import load_gemm
 from cute_gemm.problem import ELEMENT_BYTES, Problem, parse_extents
 from cute_gemm.runtime.driver import checked
-from cute_gemm.runtime.launch import Matrix
+from cute_gemm.runtime.launch import Matrix, Operands
 
 
 def launch_each(problem: Problem, device: int, names: list[str]) -> None:
@@ -18,8 +18,9 @@ def launch_each(problem: Problem, device: int, names: list[str]) -> None:
         Matrix(int(checked(driver.cuMemAlloc(rows * cols * ELEMENT_BYTES))), cols, rows, cols)
         for rows, cols in ((problem.m, problem.k), (problem.n, problem.k), (problem.m, problem.n))
     )
+    workspace = checked(driver.cuMemAlloc(1 + max(gemm.config.workspace_bytes(c.rows, c.cols) for gemm in gemms)))
     for gemm in gemms:
-        gemm(a, b, c, 0)
+        gemm(Operands(a, b, c), int(workspace), 0)
     checked(driver.cuCtxSynchronize())
 
 

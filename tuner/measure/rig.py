@@ -2,14 +2,13 @@
 
 import secrets
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache, partial
 
 import torch
-from torch import Tensor
 
 from cute_gemm.errors import SetupError
 from cute_gemm.gemm import Gemm
-from cute_gemm.ops.tensors import as_matrix, current_stream
+from cute_gemm.ops.tensors import multiply
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import read_gpu
 from tuner.builder import Built
@@ -21,12 +20,7 @@ from tuner.trial import Status, Trial
 
 def product_of(built: Built, device: int) -> Product:
     assert built.binary is not None
-    gemm = Gemm(built.config, built.binary, device)
-
-    def product(a: Tensor, b: Tensor, c: Tensor) -> None:
-        gemm(as_matrix(a), as_matrix(b), as_matrix(c), current_stream(device))
-
-    return product
+    return partial(multiply, Gemm(built.config, built.binary, device))
 
 
 class Rig:
@@ -68,4 +62,4 @@ class Rig:
         return replace(trial, status=Status.IMPLAUSIBLE, reason=reason, latency=None)
 
 
-rig = cache(Rig)
+rig = lru_cache(maxsize=1)(Rig)

@@ -2,14 +2,14 @@
 
 from tuner.report.answer import answer
 from tuner.report.counters import counters
-from tuner.report.factors import factors
 from tuner.report.method import failures, method
-from tuner.report.overview import accesses, overview
+from tuner.report.overview import overview
+from tuner.report.studies import studies
 from tuner.result import Result
 
 
 def write_report(result: Result) -> None:
     result.trials.to_csv(result.folder / "trials.csv", index=False, float_format="%.6g")
-    sections = (answer, overview, accesses, factors, counters, failures, method)
+    sections = (answer, overview, studies, counters, failures, method)
     blocks = [block for section in sections for block in section(result)]
     (result.folder / "report.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from tuner.report.markdown import Blocks, code, counted, microseconds, table, ways_text
+from tuner.findings import Study
+from tuner.report.markdown import Blocks, code, comparison, counted, microseconds, table, ways_text
 from tuner.result import Result
 from tuner.trial import Trial
 
@@ -11,8 +12,7 @@ NO_WINNER = "There is no winner."
 
 def _standing(best: Trial) -> str:
     assert best.cublas is not None
-    verdict = "a tie" if best.timing.ties(best.cublas) else "a win" if best.timing.beats(best.cublas) else "a loss"
-    return f"{best.cublas.median / best.timing.median:.2f}x the speed of cuBLAS, {verdict}"
+    return f"{best.cublas.median / best.timing.median:.2f}x the speed of cuBLAS, a {best.timing.verdict(best.cublas)}"
 
 
 def _call(best: Trial) -> str:
@@ -40,7 +40,7 @@ def answer(result: Result) -> Blocks:
             f"**Nothing was run or timed** ({result.unmeasured}). Registers and spills come from the compiler. "
             "Conflicts and occupancy are predicted."
         )
-        yield f"The tables vary one thing at a time around the cost model's choice, {code(findings.centre)}."
+        yield "The tables vary one thing at a time around the cost model's choice in each family."
         return
     best = findings.confirmation
     if best is None or best.cublas is None:
@@ -65,10 +65,25 @@ def answer(result: Result) -> Blocks:
     )
     yield f"```python\nc = {_call(best)}  # a is {problem.m}x{problem.k}, w is {problem.n}x{problem.k}\n```"
     winner = findings.trials[best.config]
-    rivals = [findings.trials[name] for name in findings.raced if name != best.config]
+    rivals = [findings.trials[name] for name in findings.studies[0].raced if name != best.config]
     ties = sum(rival.ok and rival.timing.ties(winner.timing) for rival in rivals)
     yield (
         f"Timed side by side with {counted(len(rivals), 'other config')}, it ties with {ties or 'none'} of them. "
         f"It takes {best.registers} registers a thread and {best.shared_bytes:,} bytes of shared memory a block, "
         f"and runs {counted(best.blocks_per_sm or 0, 'block')} an SM. Bank conflicts: {ways_text(best.conflict_ways)}."
     )
+    if len(findings.studies) > 1:
+        yield table([_family_row(study, best) for study in findings.studies])
+
+
+def _family_row(study: Study, best: Trial) -> dict[str, object]:
+    trial = study.confirmation
+    assert trial is not None
+    assert trial.cublas is not None
+    return {
+        "Family": f"[{study.family}](#the-{study.family}-family)",
+        "Its best config": code(trial.config),
+        "Time": microseconds(trial.timing),
+        "Speed against cuBLAS": f"{trial.cublas.median / trial.timing.median:.2f}x",
+        "Against the best": "" if trial is best else comparison(trial.timing, best.timing),
+    }

@@ -74,7 +74,7 @@ def _config_row(name: str, group: pd.DataFrame) -> dict[str, object]:
         figures = "\N{NO-BREAK SPACE}".join(f"{width} {predicted}/{seen} ({ideal})".split())
         cells.setdefault(code(kind), []).append(figures + differs)
     misleading = group["misleading_conflicts"].iloc[0]
-    columns = [code(kind) for kind in ("ldmatrix", "st.shared", "ld.shared", "cp.async")]
+    columns = [code(kind) for kind in ("ldmatrix", "stmatrix", "st.shared", "ld.shared", "cp.async")]
     return {
         "Config": code(name),
         **{column: "; ".join(cells.get(column, [])) for column in dict.fromkeys([*columns, *cells])},

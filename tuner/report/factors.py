@@ -1,14 +1,16 @@
-"""One section for each factor that was varied alone around the winner."""
+"""One section for each factor that was varied alone around a family's winner."""
 
 from dataclasses import dataclass
 
 from cute_gemm.families import FAMILIES, parse_config
+from tuner.findings import Study
 from tuner.report import pictures
 from tuner.report.markdown import Blocks, code, comparison, listing, static_figures, table
 from tuner.result import Result
 from tuner.trial import Trial
 
 CONFLICTS = ("Conflict", "Excess wavefronts")
+FOOTPRINT = ("Shared memory, bytes", "Registers", "Blocks an SM")
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ FACTORS = {
     "swizzle": Factor(
         "Swizzle of A and B",
         "B,M,S",
-        "`Swizzle<B,M,S>` acts on element offsets here, not bytes. `0,0,0` is no swizzle.",
+        "`Swizzle<B,M,S>` acts on element offsets here, not bytes. `0,0,0` is no swizzle. "
+        "In 16-bit types, `1,3,3`, `2,3,3` and `3,3,3` are TMA's 32, 64 and 128 bytes.",
         CONFLICTS,
     ),
     "swizzle_c": Factor(
@@ -47,27 +50,55 @@ FACTORS = {
         "`--swizzle-c` overrides that.",
         ("Shared-memory instructions", "Epilogue", "Conflict", "Registers"),
     ),
+    "warpgroups": Factor(
+        "Warpgroups",
+        "Arrangement",
+        "`cooperative` warpgroups share a tile. In `pingpong` each has its own, and stores it while the other "
+        "multiplies. `swapped` puts B on `wgmma`'s 64-row side.",
+        FOOTPRINT,
+    ),
+    "cluster": Factor(
+        "Cluster and split of K",
+        "MxNxK",
+        "Blocks along M and N share operand tiles by multicast. Blocks along K add their sums through distributed "
+        "shared memory, and a second kernel adds any further parts of K.",
+        FOOTPRINT,
+    ),
+    "split": Factor("Split of K", "Warps", "A block's warps share out K, and add their sums at the end.", FOOTPRINT),
+    "band": Factor(
+        "Tile order", "Band", "Clusters run down this many rows of C before they step right.", ("Conflict",)
+    ),
+    "dependent_launch": Factor(
+        "Dependent launch",
+        "Launch",
+        "A dependent kernel starts while the one before it runs, and meanwhile prefetches K tiles into L2.",
+        ("Blocks an SM",),
+    ),
+    "cache_b": Factor(
+        "B in the L2", "Priority", "Weights that are read once need not displace anything.", ("Conflict",)
+    ),
 }
 
 
-def factors(result: Result) -> Blocks:
-    findings = result.findings
-    for knob, names in findings.factors.items():
+def factors(result: Result, study: Study) -> Blocks:
+    centre = result.findings.trials[study.centre]
+    for knob, names in study.factors.items():
         factor = FACTORS[knob]
-        centre = findings.trials[findings.centre or ""]
-        trials = {_label(name, knob): findings.trials[name] for name in names}
-        yield f"## {factor.title}"
+        trials = {_label(name, knob): result.findings.trials[name] for name in names}
+        yield f"### {factor.title}"
         yield factor.note
         if timed := {label: trial for label, trial in trials.items() if trial.ok}:
-            yield pictures.factor_bars(timed, centre, factor.heading, result.folder / f"{knob}.png")
+            yield pictures.factor_bars(timed, centre, factor.heading, result.folder / f"{study.family}-{knob}.png")
             yield _finding(timed, centre, _label(centre.config, knob))
         yield table([_row(result, factor, label, trial, centre) for label, trial in trials.items()])
 
 
 def _label(name: str, knob: str) -> str:
     knobs = parse_config(name).knobs
-    if knob == "swizzle" and knobs["swizzle_b"] != knobs[knob]:
+    if knob == "swizzle" and knobs.get("swizzle_b", knobs[knob]) != knobs[knob]:
         return f"A {knobs[knob]}; B {knobs['swizzle_b']}"
+    if knob == "cluster" and knobs["split"] != 1:
+        return f"{knobs[knob]}, K in {knobs['split']}"
     return str(knobs[knob])
 
 
@@ -97,8 +128,8 @@ def _row(result: Result, factor: Factor, label: str, trial: Trial, centre: Trial
         "Shared-memory instructions": ", ".join(
             dict.fromkeys(code(a.instruction) for a in accesses if a.follows_banks)
         ),
-        "Permutation": code(config.knobs["permutation"]),
-        "Epilogue": code(config.knobs["swizzle_c"]),
+        "Permutation": code(config.knobs.get("permutation")),
+        "Epilogue": code(config.knobs.get("swizzle_c")),
     }
     return row | _time_columns(trial, centre) | {column: figures[column] for column in factor.columns}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 from tuner.limits import input_sets
 from tuner.provenance import versions_text
@@ -10,26 +11,37 @@ from tuner.result import Result
 from tuner.sweep import RACE_ROUNDS, SEARCH_ROUNDS
 from tuner.trial import Trial
 
+TIES = (
+    "A time is the median, and its spread runs from the 10th to the 90th percentile. "
+    "A difference within the larger spread is a tie."
+)
+
 
 def failures(result: Result) -> Blocks:
     yield "## Failures"
+    yield from failure_table(result.findings.trials.values())
+    if any(trial.failed for trial in result.findings.trials.values()):
+        yield "[trials.csv](trials.csv) has each one."
+
+
+def failure_table(trials: Iterable[Trial]) -> Blocks:
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
-    for trial in result.findings.trials.values():
+    for trial in trials:
         if trial.failed:
             groups[trial.status, re.sub(r"-?[0-9][0-9.,e+-]*", "", trial.reason)].append(trial)
     if not groups:
         yield "No config was refused, and none failed."
         return
-    yield "Reasons that differ only in their numbers share a row. [trials.csv](trials.csv) has each one."
+    yield "Reasons that differ only in their numbers share a row."
     yield table(
         [
             {
                 "Status": status,
-                "Configs": len(trials),
-                "First reason": code(trials[0].reason),
-                "Its config": code(trials[0].config),
+                "Configs": len(alike),
+                "First reason": code(alike[0].reason),
+                "Its config": code(alike[0].config),
             }
-            for (status, _), trials in sorted(groups.items())
+            for (status, _), alike in sorted(groups.items())
         ]
     )
 
@@ -70,13 +82,18 @@ def _measuring(result: Result) -> list[str]:
         "element always nearly fills, plus the sums' error at this K. "
         + (f"The worst passing element used {used.max():.1%} of its bound. " if len(used) else "")
         + "Errors are relative, in the Frobenius norm.",
-        f"**Timing.** CUDA graphs of about a millisecond, rotating over "
-        f"{counted(input_sets(result.problem, result.gpu), 'set')} of random operands and preallocated outputs, "
-        "interleaved with cuBLAS in shuffled order. The GPU rests for as long between samples, so these are burst "
-        "figures, short of the power limit. cuBLAS is the faster of torch's cuBLAS and cuBLASLt back ends. "
-        "Dependent launch is off. GB/s counts each operand and the result once.",
+        f"{timing_method(counted(input_sets(result.problem, result.gpu), 'set'))} "
+        "GB/s counts each operand and the result once.",
         f"**Samples.** The search took {SEARCH_ROUNDS} of each config. Finalists and one-factor rows then raced side "
-        f"by side for {RACE_ROUNDS}, and the figures at the top come from {RACE_ROUNDS} new ones. A time is the "
-        "median, and its spread runs from the 10th to the 90th percentile. A difference within the larger spread "
-        "is a tie.",
+        f"by side for {RACE_ROUNDS}, and the figures at the top come from {RACE_ROUNDS} new ones. {TIES}",
     ]
+
+
+def timing_method(sets: str) -> str:
+    return (
+        f"**Timing.** CUDA graphs of about a millisecond, rotating over {sets} of random operands and preallocated "
+        "outputs, interleaved with cuBLAS in shuffled order. The GPU rests for as long between samples, so these are "
+        "burst figures, short of the power limit. cuBLAS is the faster of torch's cuBLAS and cuBLASLt back ends. "
+        "Dependent launch is on for configs with `_pdl` in their name: each launch then starts, and prefetches into "
+        "L2, under the one before."
+    )

@@ -1,8 +1,7 @@
-"""All configs at a glance, and the shared-memory accesses of the one in the middle."""
+"""All configs at a glance."""
 
 import pandas as pd
 
-from cute_gemm.families import FAMILIES, parse_config
 from tuner.report import pictures
 from tuner.report.markdown import Blocks, code, comparison, counted, static_figures, table, ways_text
 from tuner.result import Result
@@ -69,28 +68,3 @@ def _compiled(result: Result) -> Blocks:
     )
     trials = (result.findings.trials[name] for name in built["config"])
     yield table([{"Config": code(trial.config), **static_figures(trial)} for trial in trials])
-
-
-def accesses(result: Result) -> Blocks:
-    if result.findings.centre is None:
-        return
-    config = parse_config(result.findings.centre)
-    yield f"## Shared memory in the {'chosen' if result.unmeasured else 'best'} config"
-    rows = []
-    for access in FAMILIES[config.family].shared_accesses(config, result.problem):
-        cost = access.cost()
-        rows.append(
-            {
-                "Access": access.name,
-                "Instruction": code(access.instruction),
-                "Swizzle": code(access.swizzle),
-                "Wavefronts, predicted": f"{cost.wavefronts:g}{'' if access.follows_banks else ' or more'}",
-                "Ideal": cost.ideal,
-                "Instructions a launch": f"{access.executions:,}",
-            }
-        )
-    yield table(rows)
-    yield (
-        "The count for `cp.async` also depends on the global lines that it touches, which no swizzle changes. "
-        "It is left out of every conflict figure in this report."
-    )

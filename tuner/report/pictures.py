@@ -1,11 +1,13 @@
 """The report's charts. Each function saves a PNG and returns the Markdown that shows it."""
 
+from itertools import cycle
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from cute_gemm.families import FAMILIES
 from cute_gemm.plotting import BLUE, GREEN, ORANGE, RED, new_axes, save
 from tuner.report.markdown import ways_text
 from tuner.trial import Trial
@@ -24,10 +26,11 @@ def _shown(axes: Axes, path: Path, description: str) -> str:
 
 def _against_conflicts(trials: pd.DataFrame, column: str) -> Axes:
     (axes,) = new_axes(8, 4.4)
-    for _, group in trials.groupby("conflict_ways"):
-        ways = int(group["conflict_ways"].iloc[0])
-        label = f"conflicts: {ways_text(ways)}"
-        axes.scatter(group["excess_wavefronts"], group[column], s=20, alpha=0.6, lw=0, color=_colour(ways), label=label)
+    markers = dict(zip(FAMILIES, cycle("o^sD")))
+    for _, group in trials.groupby(["family", "conflict_ways"]):
+        family, ways = group["family"].iloc[0], int(group["conflict_ways"].iloc[0])
+        style = {"s": 20, "alpha": 0.6, "lw": 0, "color": _colour(ways), "marker": markers[family]}
+        axes.scatter(group["excess_wavefronts"], group[column], label=f"{family}, {ways_text(ways)}", **style)  # type: ignore[arg-type]
     excess = trials["excess_wavefronts"]
     if excess.max() > 0:  # zero has a place too, left of the smallest power of ten
         decade = 10 ** (len(str(excess[excess > 0].min())) - 1)
@@ -53,14 +56,14 @@ def latency_against_conflicts(timed: pd.DataFrame, front: pd.DataFrame, folder: 
     )
     axes.axhline(timed["cublas_us"].median(), color=GREEN, ls="--", label="cuBLAS")
     axes.set_ylabel("Latency, µs")
-    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    axes.legend(title="Family, conflicts", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return _shown(axes, folder / "overview.png", "Latency against excess wavefronts")
 
 
 def shared_memory_against_conflicts(built: pd.DataFrame, folder: Path) -> str:
     axes = _against_conflicts(built.assign(kib=built["shared_bytes"] / 1024), "kib")
     axes.set_ylabel("Shared memory a block, KiB")
-    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    axes.legend(title="Family, conflicts", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return _shown(axes, folder / "overview.png", "Shared memory against excess wavefronts")
 
 

@@ -6,12 +6,14 @@ from math import ceil
 from typing import ClassVar
 
 from cute_gemm.errors import UsageError
-from cute_gemm.families.space import DIRECT, STAGES, epilogue_text, parse_epilogue
+from cute_gemm.families.rules import ring_rejection
+from cute_gemm.families.space import DIRECT, epilogue_text, parse_epilogue
 from cute_gemm.layout.algebra import is_power_of_two
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, VECTOR, extents_text, parse_extents
 from cute_gemm.runtime.gpu import MAX_REGISTERS, REGISTERS_PER_SM, Gpu
+from cute_gemm.runtime.launch import Entry
 
 ADDRESS_REGISTERS = 32  # a thread, roughly
 EXAMPLE = "multistage_128x128x32_w2x2_s3_p32x32x16_aB2M3S3_bB2M3S3_cB2M3S3"
@@ -106,6 +108,13 @@ class MultistageConfig:
     def register_limit(self) -> int:
         return min(MAX_REGISTERS, REGISTERS_PER_SM // self.threads)
 
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return (Entry(self.threads, self.shared_bytes),)
+
+    def workspace_bytes(self, m: int, n: int) -> int:
+        return 0
+
     def tile_count(self, m: int, n: int) -> int:
         return ceil(m / self.tile[0]) * ceil(n / self.tile[1])
 
@@ -120,14 +129,12 @@ class MultistageConfig:
             return f"cp.async needs sm_80 or later; {gpu.name} is {gpu.arch}"
         if self.accumulator == "fp16" and dtype != "fp16":
             return f"mma.sync has fp16 sums only for fp16 operands, not {dtype}"
-        if self.stages not in STAGES:
-            return f"stages must be from {STAGES[0]} to {STAGES[-1]}, not {self.stages}"
-        if self.shared_bytes > gpu.shared_bytes_per_block:
-            return (
-                f"{self.stages} stages of {extents_text(self.tile)} need {self.shared_bytes:,} bytes of shared "
-                f"memory; {gpu.name} allows {gpu.shared_bytes_per_block:,}"
-            )
-        return self.mma.rejection or self._tiling_rejection() or self._swizzle_rejection()
+        return (
+            ring_rejection(self.stages, self.tile, self.shared_bytes, gpu)
+            or self.mma.rejection
+            or self._tiling_rejection()
+            or self._swizzle_rejection()
+        )
 
     def _tiling_rejection(self) -> str | None:
         m, n, k = self.tile

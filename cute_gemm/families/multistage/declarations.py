@@ -2,9 +2,9 @@
 
 from pycute import Layout, composition
 
+from cute_gemm.families.cpp import cpp_type, mma_sync_atom
 from cute_gemm.families.multistage.config import MultistageConfig
 from cute_gemm.families.multistage.plan import epilogue_plan, operand_plan
-from cute_gemm.families.multistage.source import cpp_type, mma_atom
 from cute_gemm.layout.algebra import row_major
 from cute_gemm.layout.copies import row_threads
 from cute_gemm.layout.mma import Operand
@@ -25,7 +25,7 @@ def declarations(config: MultistageConfig, dtype: str) -> str:
         "using namespace cute;",
         f"using Element = {cpp_type(dtype)};",
         f"using TileShape = Shape<Int<{m}>, Int<{n}>, Int<{k}>>;",
-        f"using TiledMma = decltype({mma.cpp(mma_atom(dtype, config.accumulator))});",
+        f"using TiledMma = decltype({mma.cpp(mma_sync_atom(dtype, config.accumulator))});",
         _row_copy("GlobalToShared", "SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>", config.threads, k, VECTOR),
     ]
     extents: dict[Operand, int] = {"A": m, "B": n}

@@ -3,6 +3,7 @@
 from math import ceil, prod
 
 from cute_gemm.families.multistage.config import MultistageConfig
+from cute_gemm.families.rules import memory_us, overlapped
 from cute_gemm.layout.banks import LINE_BYTES
 from cute_gemm.problem import ELEMENT_BYTES, Problem
 from cute_gemm.runtime.gpu import Gpu
@@ -11,14 +12,9 @@ MMA_SYNC_FLOPS_PER_CLOCK = 2580  # an SM; where the peak is higher, only newer i
 L2_BYTES_PER_CLOCK = 32  # an SM
 STEP_CLOCKS = 30  # the latency of ldmatrix
 BARRIER_CLOCKS = 40
-LAUNCH_US = 2.0
+LAUNCH_US = 3.0  # with no dependent launch
 ROOMY_REGISTERS = 56  # what ptxas takes beyond the data when it may; with fewer it recomputes or spills
 CRAMPED_SLOWDOWN = 1.1
-
-
-def _overlapped(*times: float) -> float:
-    """Work on separate units overlaps, but never perfectly."""
-    return float(sum(time**3 for time in times) ** (1 / 3))
 
 
 def mma_clocks(config: MultistageConfig, gpu: Gpu) -> float:
@@ -35,7 +31,7 @@ def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
 
     fragment_bytes = (m * warps_n + n * warps_m) * k * ELEMENT_BYTES
     waits = gpu.memory_latency_clocks / (config.stages - 1) + config.steps * STEP_CLOCKS
-    k_tile_clocks = BARRIER_CLOCKS / blocks + _overlapped(
+    k_tile_clocks = BARRIER_CLOCKS / blocks + overlapped(
         mma_clocks(config, gpu) / busy_schedulers,
         (fragment_bytes + config.slot_bytes) / LINE_BYTES,
         config.slot_bytes / L2_BYTES_PER_CLOCK,
@@ -45,4 +41,4 @@ def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
     sm_us = tiles * (ceil(problem.k / k) * k_tile_clocks + epilogue_clocks) / (1e3 * gpu.clock_ghz)
     if config.register_limit - config.data_registers < ROOMY_REGISTERS:
         sm_us *= CRAMPED_SLOWDOWN
-    return LAUNCH_US + _overlapped(sm_us, problem.bytes / (1e3 * gpu.bandwidth_gbs))
+    return LAUNCH_US + overlapped(sm_us, memory_us(problem, gpu))

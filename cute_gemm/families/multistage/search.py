@@ -54,7 +54,7 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageC
                     yield replace(config, swizzle_a=a, swizzle_b=b, swizzle_c=c)
 
 
-def variations(config: MultistageConfig, space: Space) -> dict[str, list[MultistageConfig]]:
+def variations(config: MultistageConfig, problem: Problem, gpu: Gpu, space: Space) -> dict[str, list[MultistageConfig]]:
     epilogues = space.swizzles_c or (*SWIZZLES, _clean_epilogue(config.mma), None)
     # A reordering exists to skip shared memory, so the epilogue's swizzles are tried without it.
     plain = not (space.permutations or config.swizzle_c)

@@ -1,0 +1,24 @@
+"""TMA, `wgmma` and specialised warps: the kernel of templates/hopper.cuh, for sm_90."""
+
+from cute_gemm.families.family import Family
+from cute_gemm.families.hopper.config import HopperConfig
+from cute_gemm.families.hopper.declarations import declarations
+from cute_gemm.families.hopper.estimate import estimate_us
+from cute_gemm.families.hopper.grid import launch
+from cute_gemm.families.hopper.plan import shared_accesses
+from cute_gemm.families.hopper.search import candidates, variations
+from cute_gemm.families.hopper.source import launcher, source
+
+HOPPER = Family(
+    name=HopperConfig.family,
+    parse=HopperConfig.parse,
+    options=("stages", "tiles", "swizzles", "warpgroups", "clusters", "splits"),
+    candidates=candidates,
+    variations=variations,
+    estimate_us=estimate_us,
+    shared_accesses=shared_accesses,
+    source=source,
+    declarations=declarations,
+    launcher=launcher,
+    launch=launch,
+)

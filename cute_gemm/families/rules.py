@@ -1,0 +1,26 @@
+"""Rules that more than one family keeps, for validity and for cost."""
+
+from cute_gemm.families.space import STAGES
+from cute_gemm.problem import Problem, extents_text
+from cute_gemm.runtime.gpu import Gpu
+
+
+def ring_rejection(stages: int, tile: tuple[int, ...], shared_bytes: int, gpu: Gpu) -> str | None:
+    if stages not in STAGES:
+        return f"stages must be from {STAGES[0]} to {STAGES[-1]}, not {stages}"
+    if shared_bytes > gpu.shared_bytes_per_block:
+        return (
+            f"{stages} stages of {extents_text(tile)} need {shared_bytes:,} bytes of shared "
+            f"memory; {gpu.name} allows {gpu.shared_bytes_per_block:,}"
+        )
+    return None
+
+
+def memory_us(problem: Problem, gpu: Gpu) -> float:
+    """What the least traffic takes. DRAM delivers about nine tenths of its nominal rate."""
+    return problem.bytes / (0.9e3 * gpu.bandwidth_gbs)
+
+
+def overlapped(*times: float, power: float = 3) -> float:
+    """Work on separate units overlaps, but never perfectly. A higher power is closer to the longest alone."""
+    return float(sum(time**power for time in times) ** (1 / power))

@@ -1,0 +1,33 @@
+"""`mma.sync` straight from global memory, K split among warps: templates/tiny.cuh, for sm_80 and later."""
+
+from cute_gemm.families.family import Family
+from cute_gemm.families.quads import quad_accesses
+from cute_gemm.families.tiny.config import TinyConfig
+from cute_gemm.families.tiny.search import candidates, estimate_us, variations
+from cute_gemm.families.tiny.source import declarations, launcher, source
+from cute_gemm.layout.banks import SharedAccess
+from cute_gemm.problem import Problem
+from cute_gemm.runtime.launch import Launch, Operands
+
+
+def shared_accesses(config: TinyConfig, problem: Problem) -> list[SharedAccess]:
+    return quad_accesses(config.quads, config.warps * config.tile_count(problem.m, problem.n), remote=False)
+
+
+def launch(config: TinyConfig, operands: Operands, workspace: int, capacity: int) -> Launch:
+    return Launch(((config.tile_count(operands.c.rows, operands.c.cols), 1),), operands)
+
+
+TINY = Family(
+    name=TinyConfig.family,
+    parse=TinyConfig.parse,
+    options=("tiles", "splits"),
+    candidates=candidates,
+    variations=variations,
+    estimate_us=estimate_us,
+    shared_accesses=shared_accesses,
+    source=source,
+    declarations=declarations,
+    launcher=launcher,
+    launch=launch,
+)

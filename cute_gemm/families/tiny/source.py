@@ -1,0 +1,77 @@
+"""A config's layouts, and the C++ that carries them."""
+
+from pycute import Layout
+
+from cute_gemm.families.cpp import cpp_bool, cpp_type, mma_sync_atom, partition_alias, struct
+from cute_gemm.families.quads import quad_members
+from cute_gemm.families.tiny.config import LOAD_K, TinyConfig
+from cute_gemm.layout.algebra import Partition
+from cute_gemm.problem import VECTOR
+from cute_gemm.runtime.gpu import Gpu
+
+
+def source(config: TinyConfig, dtype: str, gpu: Gpu) -> str:
+    m, n, k = config.tile
+    return f"""\
+#include "tiny.cuh"
+
+namespace cute_gemm {{
+
+struct Config {{
+  using Element = {cpp_type(dtype)};
+  using Mma = {mma_sync_atom(dtype, config.accumulator)};
+  static constexpr int TileM = {m}, TileN = {n}, TileK = {k}, Threads = {config.threads};
+
+{struct("A", _operand(config, config.groups[0]))}
+
+{struct("B", _operand(config, config.groups[1]))}
+
+{struct("C", _epilogue(config))}
+}};
+
+extern "C" __global__ void __launch_bounds__(Config::Threads, 1)
+gemm(Operands<Config::Element> const args) {{
+  tiny_gemm<Config>(args);
+}}
+
+}}  // namespace cute_gemm
+"""
+
+
+def launcher(config: TinyConfig) -> str:
+    return (
+        f"constexpr int SharedBytes = {config.shared_bytes};\n"
+        f"constexpr bool Dependent = {cpp_bool(config.dependent)};\n\n"
+        '#include "tiny_launcher.cu"\n'
+    )
+
+
+def declarations(config: TinyConfig, dtype: str) -> str:
+    rows, cols = (8 * groups for groups in config.groups)
+    return f"""\
+// {config.name}
+// Needs <cute/tensor.hpp>. The operands are swapped: below, A is your B, and the result is the transpose of C.
+using namespace cute;
+using Element = {cpp_type(dtype)};
+using TileShape = Shape<Int<{cols}>, Int<{rows}>, Int<{config.tile[2]}>>;
+using TiledMma = decltype(make_tiled_mma(
+    {mma_sync_atom(dtype, config.accumulator)}{{}},
+    Layout<Shape<Int<1>, Int<1>, Int<{config.warps}>>>{{}}));
+"""
+
+
+def _operand(config: TinyConfig, groups: int) -> list[str]:
+    k = config.tile[2]
+    threads = Layout((4, 8, config.warps), (VECTOR, k, LOAD_K * config.loads))
+    values = Layout((groups, config.loads), (8 * k, LOAD_K))
+    return [
+        f"static constexpr int Groups = {groups};",
+        partition_alias("FromGlobal", Partition(threads, values, VECTOR)),
+    ]
+
+
+def _epilogue(config: TinyConfig) -> list[str]:
+    """mma.sync's result, transposed: its 16 rows are columns of C."""
+    rows, cols = (8 * groups for groups in config.groups)
+    lanes = Layout((4, 8), (2 * cols, 1))
+    return quad_members(Partition(lanes, Layout((2, 2, rows // 8, cols // 16), (cols, 8, 8 * cols, 16))), cols)

@@ -1,0 +1,67 @@
+// The ring of K tiles between a block's producer and its consumers, and the barriers that guard it.
+#pragma once
+
+#include <cutlass/arch/barrier.h>
+
+namespace cute_gemm {
+
+using Barrier = cutlass::arch::ClusterTransactionBarrier;
+
+// A place in the ring. A barrier's phase flips once a lap, so a wait names the lap by its parity.
+template <int Stages>
+struct Cursor {
+  unsigned slot = 0, parity = 0;
+
+  CUTE_DEVICE void operator++() {
+    if (++slot == Stages) slot = 0, parity ^= 1;
+  }
+
+  CUTE_DEVICE void skip(unsigned slots) {
+    parity ^= (slot + slots) / Stages % 2;
+    slot = (slot + slots) % Stages;
+  }
+};
+
+template <class Config>
+struct SharedStorage {
+  using Element = typename Config::Element;
+  static constexpr int Stages = Config::Stages, SlotSize = (Config::TileM + Config::TileN) * Config::TileK;
+  static constexpr int Peers = Config::ClusterM * Config::ClusterN;  // blocks that write into each other's rings
+
+  // The epilogue's buffers, then the slots: 1024-byte alignment, which 128-byte swizzles need, carries through.
+  Element elements[Config::C::StagingSize + Stages * SlotSize];
+  Barrier full[Stages];   // a slot's bytes have all landed
+  Barrier empty[Stages];  // every warp that reads a slot, in every peer, is done with it
+  Barrier turn[2];        // in ping-pong, the tensor cores are this warpgroup's
+
+  CUTE_DEVICE Element* staging() { return elements; }
+  CUTE_DEVICE Element* slot(unsigned index) { return elements + Config::C::StagingSize + index * SlotSize; }
+
+  CUTE_DEVICE void initialize() {
+    constexpr int ReadingWarps = Config::PingPong ? 4 : 4 * Config::Consumers;
+    if (threadIdx.x < Stages) {
+      full[threadIdx.x].init(1);
+      empty[threadIdx.x].init(ReadingWarps * Peers);
+      if (Config::PingPong && threadIdx.x < 2) turn[threadIdx.x].init(4);
+      cutlass::arch::fence_barrier_init();
+    }
+    __syncthreads();
+    if constexpr (Peers > 1) {  // a peer's copies and arrivals must not reach a barrier before it exists
+      cute::cluster_arrive_relaxed();
+      cute::cluster_wait();
+    }
+  }
+
+  // For a whole warp, once its MMAs have read the slot. Lane i tells peer i.
+  CUTE_DEVICE void release(unsigned index) {
+    unsigned lane = threadIdx.x % 32;
+    __syncwarp();
+    if constexpr (Peers > 1) {
+      empty[index].arrive(lane, lane < Peers);
+    } else if (lane == 0) {
+      empty[index].arrive();
+    }
+  }
+};
+
+}  // namespace cute_gemm

@@ -1,0 +1,68 @@
+// The epilogue of a split K. A cluster adds its blocks' parts through distributed shared memory.
+// If K is also cut into slices, each slice's sums go to a workspace, and a second kernel adds those.
+#pragma once
+
+#include <cutlass/arch/barrier.h>
+
+#include "dependent_launch.cuh"
+#include "hopper_work.cuh"
+#include "partial_sums.cuh"
+
+namespace cute_gemm {
+
+constexpr int SliceThreads = 128;  // a block of the second kernel
+
+// `ring` has room for the tile in fp32. A block has one tile only, so its ring is of no further use.
+template <class Config>
+CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename Config::Element> const& args,
+                             Work<Config> const& work) {
+  constexpr int Threads = 128 * Config::Consumers, Quads = Config::TileM * Config::TileN / 4, Parts = Config::ClusterK;
+  Quad* slice = args.workspace + (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) / Parts * Quads;
+
+  if constexpr (Parts == 1) {
+    CUTE_UNROLL
+    for (int i = 0; i < Quads / Threads; ++i) store_vector(quad_of(tCrC + 4 * i), slice + threadIdx.x + i * Threads);
+  } else {
+    cutlass::arch::NamedBarrier::sync(Threads, 0);  // every warp's MMAs have read the ring
+    CUTE_UNROLL
+    for (int i = 0; i < Quads / Threads; ++i) store_vector(quad_of(tCrC + 4 * i), ring + threadIdx.x + i * Threads);
+    cluster_sync();  // every part is in place; the producers have exited, and are not waited for
+
+    // Each block adds up its own share of the tile, in whole warps.
+    constexpr int Share = ceil_div(Quads, 32 * Parts) * 32;
+    int end = cute::min(Quads, int(work.rank + 1) * Share);
+    Corner corner = work[work.first];
+#pragma unroll 2
+    for (int quad = work.rank * Share + threadIdx.x; quad < end; quad += Threads) {
+      Quad total = add_parts<Parts>(Parts, [&](int rank) {
+        return load_quad(static_cast<Quad const*>(__cluster_map_shared_rank(ring + quad, rank)));
+      });
+      if (args.slices == 1) {
+        store_direct<typename Config::C>(total.sums, args.c, corner, quad);
+      } else {
+        store_vector(total, slice + quad);
+      }
+    }
+    cluster_arrive_relaxed();
+    cluster_wait();  // no block may leave while another reads its shared memory
+  }
+}
+
+// The second kernel, on a grid of (tiles, Quads / SliceThreads).
+template <class Config>
+CUTE_DEVICE void add_slices(Arguments<typename Config::Element> const& args) {
+  if constexpr (Config::Split) {
+    constexpr int Quads = Config::TileM * Config::TileN / 4;
+    Work<Config> work(args, blockIdx.x * Config::ClusterK);
+    Corner corner = work[work.first];
+    int quad = blockIdx.y * SliceThreads + threadIdx.x;
+    Quad const* first = args.workspace + int64_t(blockIdx.x) * Quads + quad;
+
+    admit_next_kernel();  // it will wait for this one, which waits for the first
+    wait_for_previous_kernel();
+    Quad total = add_parts<12>(args.slices, [&](int64_t i) { return load_quad(first + i * gridDim.x * Quads); });
+    store_direct<typename Config::C>(total.sums, args.c, corner, quad);
+  }
+}
+
+}  // namespace cute_gemm

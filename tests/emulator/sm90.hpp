@@ -1,0 +1,230 @@
+// Hopper's instructions on machine.hpp, under CuTe's and CUTLASS's names, written from the PTX manual.
+// The emulator puts empty files in place of the headers that have the real ones.
+#pragma once
+
+#include <cute/arch/mma_sm90_desc.hpp>
+#include <cute/layout.hpp>
+
+#include <map>
+
+#include "machine.hpp"
+
+inline unsigned __shfl_sync(unsigned, unsigned uniform, int) { return uniform; }
+inline void __syncwarp() { machine::meet_warp(); }
+inline void* __cluster_map_shared_rank(void* pointer, unsigned rank) { return machine::in_block(pointer, rank); }
+
+namespace cute_gemm {
+inline void wait_for_previous_kernel() { machine::block().waited = true; }
+inline void admit_next_kernel() {}
+inline void prefetch_into_l2(void const*) {}
+inline uint32_t host_smem_address(void const* pointer) { return machine::rank << 24 | machine::address_of(pointer); }
+}  // namespace cute_gemm
+#define cast_smem_ptr_to_uint host_smem_address
+
+namespace cutlass::arch {
+
+// Its eight bytes hold only the phase. The counts lie beside the machine.
+struct alignas(8) ClusterTransactionBarrier {
+  struct Counts {
+    int arrivals, pending, bytes;
+  };
+  static inline std::map<void*, Counts> counts;
+  unsigned phase, poisoned;
+
+  void init(int arrivals) { phase = poisoned = 0, counts[this] = {arrivals, arrivals, 0}; }
+
+  void update(int arrivals, int bytes) {
+    if (!machine::reach_shared(this, 8, 8) || !machine::require(!poisoned, "a barrier used before it exists")) return;
+    Counts& now = counts[this];
+    now.pending -= arrivals, now.bytes += bytes;
+    machine::require(now.pending >= 0, "too many arrivals on a barrier");
+    if (now.pending == 0 && now.bytes == 0) now.pending = now.arrivals, ++phase;
+  }
+
+  void arrive() { update(1, 0); }
+  void arrive_and_expect_tx(int bytes) { update(1, bytes); }
+  void arrive(unsigned rank, bool wanted) {
+    if (wanted) machine::in_block(this, rank)->arrive();
+  }
+
+  void wait(unsigned parity) {
+    machine::require(!poisoned, "a barrier used before it exists");
+    while (phase % 2 == parity) machine::sleep_while(phase, phase);
+  }
+};
+
+struct NamedBarrier {
+  static void sync(unsigned threads, unsigned) { machine::meet(machine::block().named, threads); }
+};
+
+inline void fence_barrier_init() {}
+template <int>
+void warpgroup_reg_alloc() {}
+template <int>
+void warpgroup_reg_dealloc() {}
+
+}  // namespace cutlass::arch
+
+namespace cute {
+
+inline bool elect_one_sync() { return machine::lane() == 0; }
+inline void cluster_wait() { machine::sleep_while(machine::cluster_gate.opened, machine::self().cluster_phase); }
+inline void cluster_arrive_relaxed() {
+  machine::self().cluster_phase = machine::cluster_gate.opened;
+  ++machine::cluster_gate.arrived;
+  machine::cluster_gate.open_if(machine::running);
+}
+inline void cluster_sync() { cluster_arrive_relaxed(), cluster_wait(); }
+
+// TMA and wgmma XOR the 16-byte chunk of an address with its 128-byte line, over a span of bytes.
+inline int64_t swizzled(int64_t address, int span) { return address ^ (address >> 3 & (span - 16)); }
+
+// Filled in by emulator.py, in place of the driver's encoding.
+struct alignas(64) TmaDescriptor {
+  uint16_t* data;
+  int64_t stride, rows, cols, box_rows, box_cols, unused[10];
+
+  int bytes() const { return 2 * box_rows * box_cols; }
+  bool fits(void const* box) const { return machine::reach_shared(box, bytes(), std::max<int>(128, 16 * box_cols)); }
+
+  // Calls `move` with each element of a box in shared memory, and its twin in the matrix or null.
+  template <class Move>
+  void for_each(void const* box, int col, int row, Move move) const {
+    for (int64_t i = 0; i < box_rows * box_cols; ++i) {
+      int64_t r = row + i / box_cols, c = col + i % box_cols;
+      char* shared = machine::owner(box).memory + swizzled(machine::address_of(box) + 2 * i, 2 * box_cols);
+      move(*reinterpret_cast<uint16_t*>(shared), r < rows && c < cols ? data + r * stride + c : nullptr);
+    }
+  }
+};
+
+inline void prefetch_tma_descriptor(TmaDescriptor const*) {}
+
+namespace TMA {
+enum class CacheHintSm90 : uint64_t { EVICT_NORMAL, EVICT_FIRST };
+}
+
+struct SM90_TMA_LOAD_2D {
+  struct PREFETCH {
+    static void copy(TmaDescriptor const*, int, int) {}
+  };
+
+  static void copy(TmaDescriptor const* map, uint64_t* barrier, uint64_t, void* box, int col, int row) {
+    if (!map->fits(box) || !machine::touch_global(map->data, 16, false)) return;
+    memset(box, machine::Poison, map->bytes());
+    machine::in_flight.push_back([=, map = *map] {
+      map.for_each(box, col, row, [](uint16_t& shared, uint16_t* global) { shared = global ? *global : 0; });
+      reinterpret_cast<cutlass::arch::ClusterTransactionBarrier*>(barrier)->update(0, -map.bytes());
+    });
+  }
+};
+
+struct SM90_TMA_LOAD_MULTICAST_2D {
+  static void copy(TmaDescriptor const* map, uint64_t* barrier, uint16_t ranks, uint64_t, void* box, int col, int row) {
+    for (unsigned rank = 0; rank < 16; ++rank) {
+      if (ranks >> rank & 1) {
+        SM90_TMA_LOAD_2D::copy(map, machine::in_block(barrier, rank), 0, machine::in_block(box, rank), col, row);
+      }
+    }
+  }
+};
+
+struct SM90_TMA_STORE_2D {
+  static void copy(TmaDescriptor const* map, void const* box, int col, int row) {
+    for (int i = 0; i < 32; ++i) machine::require(!(&machine::self() - machine::lane())[i].unfenced, "no proxy fence");
+    if (!map->fits(box) || !machine::touch_global(map->data, 16, true)) return;
+    machine::self().stores.add([=, map = *map] {
+      map.for_each(box, col, row, [](uint16_t& shared, uint16_t* global) { global && (*global = shared); });
+    });
+  }
+};
+
+inline void tma_store_fence() { machine::self().unfenced = false; }
+inline void tma_store_arrive() { machine::self().stores.commit(); }
+template <int Pending>
+void tma_store_wait() {
+  machine::self().stores.wait(Pending);
+}
+
+template <int Matrices, bool Transposed>
+struct Stmatrix {
+  using SRegisters = uint32_t[Matrices];
+
+  static void copy(uint32_t r0, uint32_t r1, uint128_t& row) { copy(r0, r1, 0, 0, row); }
+  static void copy(uint32_t r0, uint32_t r1, uint32_t r2, uint32_t r3, uint128_t& row) {
+    auto& matrices = machine::next_exchange<uint16_t[4][8][8]>();
+    int lane = machine::lane();
+    uint32_t pairs[] = {r0, r1, r2, r3};
+    for (int i = 0; i < 8; ++i) {
+      int r = lane / 4, c = 2 * (lane % 4) + i % 2;
+      (Transposed ? matrices[i / 2][c][r] : matrices[i / 2][r][c]) = pairs[i / 2] >> 16 * (i % 2);
+    }
+    machine::meet_warp();
+    if (machine::touch_shared(&row, 16, machine::Stmatrix, 4 * Matrices) && lane < 8 * Matrices) {
+      memcpy(&row, matrices[lane / 8][lane % 8], 16);
+    }
+    machine::self().unfenced = true;
+  }
+};
+using SM90_U32x2_STSM_N = Stmatrix<2, false>;
+using SM90_U32x4_STSM_N = Stmatrix<4, false>;
+using SM90_U16x4_STSM_T = Stmatrix<2, true>;
+using SM90_U16x8_STSM_T = Stmatrix<4, true>;
+
+inline void warpgroup_arrive() {}
+inline void warpgroup_fence_operand(float&) {}
+inline void warpgroup_commit_batch() { machine::self().mmas.commit(); }
+template <int Pending>
+void warpgroup_wait() {
+  machine::self().mmas.wait(Pending);
+  machine::meet_warp();
+}
+
+namespace SM90::GMMA {
+
+enum class Major { K };
+enum class ScaleOut { Zero, One };
+
+// It reads shared memory, and writes its sums, only at the wait that covers it.
+template <class Element, int N>
+struct Wgmma {
+  using CRegisters = float[N / 2];
+
+  static void read_row(uint64_t descriptor, int row, float* values) {
+    auto field = [&](int bit) { return 16 * int64_t(descriptor >> bit & 0x3fff); };
+    int mode = descriptor >> 62, span = mode ? 256 >> mode : 16;
+    for (int half = 0; half < 2; ++half) {
+      int64_t address = field(0) + row / 8 * field(32) + row % 8 * span + half * (mode ? 16 : field(16));
+      auto* elements = reinterpret_cast<Element*>(machine::block().memory + swizzled(address, span));
+      if (!machine::reach_shared(elements, 16, 16)) return;
+      for (int k = 0; k < 8; ++k) values[8 * half + k] = float(elements[k]);
+    }
+  }
+
+  template <class... Rest>
+  static void fma(uint64_t left, uint64_t right, float& first, Rest&&... rest) {
+    bool add = (rest, ...) == ScaleOut::One;
+    machine::self().mmas.add([=, sums = &first] {
+      float a[2][16], b[16];
+      for (int i = 0; i < 2; ++i) read_row(left, threadIdx.x % 128 / 32 * 16 + machine::lane() / 4 + 8 * i, a[i]);
+      for (int j = 0; j < N / 4; ++j) {
+        read_row(right, j / 2 * 8 + 2 * (machine::lane() % 4) + j % 2, b);
+        for (int i = 0; i < 2; ++i) {
+          float& sum = sums[j / 2 * 4 + 2 * i + j % 2];
+          if (!add) sum = 0;
+          for (int k = 0; k < 16; ++k) sum += a[i][k] * b[k];
+        }
+      }
+    });
+  }
+};
+
+#define WIDTH(N)                                            \
+  template <Major, Major>                                   \
+  using MMA_64x##N##x16_F32F16F16_SS = Wgmma<half_t, N>;    \
+  template <Major, Major>                                   \
+  using MMA_64x##N##x16_F32BF16BF16_SS = Wgmma<bfloat16_t, N>;
+WIDTH(8) WIDTH(16) WIDTH(24) WIDTH(32) WIDTH(48) WIDTH(64) WIDTH(96) WIDTH(128) WIDTH(144) WIDTH(192) WIDTH(256)
+
+}  // namespace SM90::GMMA
+}  // namespace cute

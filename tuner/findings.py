@@ -1,0 +1,43 @@
+"""What a sweep has found, in the form that the journal keeps."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cute_gemm.families import parse_config
+from tuner.trial import Trial
+
+
+@dataclass(frozen=True)
+class Study:
+    """One family's part."""
+
+    centre: str  # its winner, or without a GPU the cost model's choice
+    factors: dict[str, list[str]]
+    raced: list[str] = field(default_factory=list)  # timed side by side, with the winner
+    confirmation: Trial | None = None
+
+    @property
+    def family(self) -> str:
+        return parse_config(self.centre).family
+
+
+@dataclass(frozen=True)
+class Findings:
+    trials: dict[str, Trial]  # each config's most careful measurement
+    studies: list[Study]  # the overall winner's first
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Findings":
+        studies = [
+            Study(**study | {"confirmation": study["confirmation"] and Trial.from_dict(study["confirmation"])})
+            for study in fields["studies"]
+        ]
+        return cls({name: Trial.from_dict(trial) for name, trial in fields["trials"].items()}, studies)
+
+    @property
+    def centre(self) -> str | None:
+        return self.studies[0].centre if self.studies else None
+
+    @property
+    def confirmation(self) -> Trial | None:
+        return self.studies[0].confirmation if self.studies else None

@@ -1,0 +1,60 @@
+"""What the families offer for a problem, and how a budget is shared among them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cute_gemm.errors import UsageError
+from cute_gemm.families import FAMILIES, Config, Space, estimate_us, family_named
+from cute_gemm.families.family import Family
+from cute_gemm.problem import Problem
+from cute_gemm.runtime.gpu import Gpu
+from tuner.options import knob
+
+
+@dataclass(frozen=True)
+class Offer:
+    candidates: list[list[Config]]  # by family, the most promising first in both senses
+    estimates: list[float]  # of each family's first
+    refused: list[Config]  # one for each choice of the user's that a family cannot run
+
+    def shares(self, budget: int) -> list[tuple[list[Config], int]]:
+        """Each family gets one trial, and the rest in proportion to the square of its estimated speed."""
+        shares = [0] * len(self.candidates)
+        for _ in range(min(budget, sum(map(len, self.candidates)))):
+            wanting = (i for i, share in enumerate(shares) if share < len(self.candidates[i]))
+            shares[min(wanting, key=lambda i: shares[i] * self.estimates[i] ** 2)] += 1
+        return [(configs, share) for configs, share in zip(self.candidates, shares, strict=True) if share]
+
+
+def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space) -> Offer:
+    def choices(config: Config) -> set[tuple[str, object]]:
+        return {(name, config.knobs.get(name)) for name in map(knob, space.pinned)}
+
+    candidates, refused = [], []
+    for each in _families(family, space):
+        reasons = {config: config.rejection(problem.dtype, gpu) for config in each.candidates(problem, gpu, space)}
+        if not (valid := [config for config, reason in reasons.items() if not reason]):
+            refused += list(reasons)[:1]  # one reason will do for a family that is left out
+            continue
+        candidates.append(valid)
+        covered = {choice for config in valid for choice in choices(config)}
+        for config, reason in reasons.items():
+            if reason and not choices(config) <= covered:
+                covered |= choices(config)
+                refused.append(config)
+    if not candidates:
+        raise UsageError(f"no config fits these options: {refused[0].rejection(problem.dtype, gpu)}")
+    candidates.sort(key=lambda configs: estimate_us(configs[0], problem, gpu))
+    estimates = [estimate_us(configs[0], problem, gpu) for configs in candidates]
+    return Offer(candidates, estimates, refused if space.pinned else [])
+
+
+def _families(name: str | None, space: Space) -> list[Family[Any]]:
+    """Those that have every option that the user has set."""
+    asked = [family_named(name)] if name else list(FAMILIES.values())
+    lacking = {family.name: [field for field in space.pinned if field not in family.options] for family in asked}
+    if all(lacking.values()):
+        raise UsageError(
+            "; ".join(f"{family} has no --{knob(fields[0]).replace('_', '-')}" for family, fields in lacking.items())
+        )
+    return [family for family in asked if not lacking[family.name]]
