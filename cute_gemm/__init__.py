@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from cute_gemm.problem import Problem
 
 if TYPE_CHECKING:
-    from cute_gemm.ops import matmul, reference
+    from cute_gemm.ops import addmm, linear, matmul, reference
 
-__all__ = ["Problem", "matmul", "reference"]
+__all__ = ["Problem", "addmm", "linear", "matmul", "reference"]
 
 
 def __getattr__(name: str) -> object:

@@ -13,7 +13,7 @@ from cute_gemm.errors import UsageError
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.notation import parse_layout
 from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
-from cute_gemm.problem import DTYPES, parse_extents
+from cute_gemm.problem import DTYPES, LAYOUTS, Form, parse_extents
 from cute_gemm.study.accumulator import DEPTHS, explain_accumulator
 from cute_gemm.study.answer import Answer
 from cute_gemm.study.permutation import explain_permutation
@@ -71,12 +71,13 @@ def export(options: Namespace) -> int:
     from cute_gemm.study.export import standalone_source
 
     config, (gpu, _) = parse_config(options.config), target_gpu(options.arch)
-    if reason := config.rejection(options.dtype, gpu):
+    form = Form(options.dtype, options.layout)
+    if reason := config.rejection(form, gpu):
         raise UsageError(reason)
     if options.cute:
-        text = FAMILIES[config.family].declarations(config, options.dtype)
+        text = FAMILIES[config.family].declarations(config, form)
     else:
-        text = standalone_source(config, options.dtype, gpu, options.output.name if options.output else "gemm.cu")
+        text = standalone_source(config, form, gpu, options.output.name if options.output else "gemm.cu")
     if options.output:
         options.output.write_text(text, encoding="utf-8")
     else:
@@ -191,6 +192,7 @@ def make_parser() -> Parser:
     command.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     command.add_argument("--cute", action="store_true", help="only the usual declarations, for your own kernel")
     command.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPES, help="default: %(default)s")
+    command.add_argument("--layout", default="TN", type=str.upper, choices=LAYOUTS, help="default: %(default)s")
     command.add_argument("--arch", help="default: this machine's GPU, or sm_90")
 
     command = add(doctor, "check that kernels can run here")

@@ -81,7 +81,7 @@ def _profiler() -> str:
 def _build() -> str:
     gpu = Gpu.typical(driver.DEFAULT_ARCH)
     config = default_config(PROBLEM, gpu)
-    binary = compiler.compile_source(FAMILIES[config.family].source(config, PROBLEM.dtype, gpu), gpu.target)
+    binary = compiler.compile_source(FAMILIES[config.family].source(config, PROBLEM.form, gpu), gpu.target)
     return f"one kernel for {gpu.arch} in {binary.compile_seconds:.1f} s"
 
 

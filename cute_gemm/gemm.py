@@ -1,45 +1,80 @@
-"""The straight path from a config to a callable kernel: refuse, generate, compile, load, launch."""
+"""The straight path from a config to a running kernel: refuse, generate, compile, load, prepare, launch."""
 
+from dataclasses import replace
 from functools import cache
+from threading import Lock
 
+from cute_gemm.call import Call
 from cute_gemm.errors import CudaError, UsageError
 from cute_gemm.families import FAMILIES, Config
+from cute_gemm.plan import PAD_ENTRY, PAD_SOURCE, Plan
+from cute_gemm.problem import Form
 from cute_gemm.runtime.cache import compile_cached
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.driver import read_gpu
 from cute_gemm.runtime.gpu import Gpu
-from cute_gemm.runtime.launch import Kernel, Operands, PrimaryContext
+from cute_gemm.runtime.launch import Kernel, Launches, load_kernel
+
+_building = Lock()  # threads that want the same kernel find it in the cache
 
 
-def build(config: Config, dtype: str, gpu: Gpu, *, precompile_headers: bool = False) -> Binary:
-    if reason := config.rejection(dtype, gpu):
+def build(config: Config, form: Form, gpu: Gpu, *, precompile_headers: bool = False) -> Binary:
+    if reason := config.rejection(form, gpu):
         raise UsageError(f"{config.name} cannot run: {reason}")
-    source = FAMILIES[config.family].source(config, dtype, gpu)
+    source = FAMILIES[config.family].source(config, form, gpu)
     return compile_cached(source, gpu.target, precompile_headers=precompile_headers)
 
 
 class Gemm:
-    """One config, loaded on one device."""
+    """One config in one form, loaded on one device."""
 
-    def __init__(self, config: Config, binary: Binary, device: int) -> None:
-        self.config, self._context = config, PrimaryContext(device)
+    def __init__(self, config: Config, form: Form, binary: Binary, device: int) -> None:
+        self.config, self.form, self.device = config, form, device
         try:
-            self.kernels = [Kernel(binary.cubin, device, entry) for entry in config.entries]
+            self.kernels = [load_kernel(binary.cubin, device, entry) for entry in config.entries]
         except CudaError as error:
             raise CudaError(f"{config.name} did not load: {error}") from None
 
-    def __call__(self, operands: Operands, workspace: int, stream: int) -> None:
-        """`workspace` points at the config's `workspace_bytes`, which need no initial value."""
+
+class Prepared:
+    """A call that lacks only its addresses. It holds on to no memory, so no tensor map can outlive a tensor."""
+
+    def __init__(self, gemm: Gemm, call: Call) -> None:
+        self._name, self._lock = f"{gemm.config.name} on {call.problem.label}", Lock()
+        self.plan = plan = Plan(gemm.config, gemm.form, call, gemm.kernels[0].capacity)
+        self.workspace_bytes = plan.workspace_bytes
+        steps = [
+            (kernel, grid, plan.launch.arguments) for kernel, grid in zip(gemm.kernels, plan.launch.grids, strict=True)
+        ]
+        if plan.padded_vectors:
+            pad = _pad_kernel(gemm.device, gemm.config.entries[0].dependent)
+            steps.insert(0, (pad, (plan.pad_blocks(pad.capacity), 1), plan.paddings))
         try:
-            with self._context:
-                launch = FAMILIES[self.config.family].launch(self.config, operands, workspace, self.kernels[0].capacity)
-                for kernel, grid in zip(self.kernels, launch.grids, strict=True):
-                    kernel.launch(grid, launch.arguments, stream)
+            self._launches = Launches(gemm.device, steps, plan.launch.mappings)
         except CudaError as error:
-            shape = f"{operands.c.rows}x{operands.c.cols}x{operands.a.cols}"
-            raise CudaError(f"{self.config.name} on {shape}: {error}") from None
+            raise CudaError(f"{self._name}: {error}") from None
+
+    def __call__(
+        self, a: int, b: int, c: int, addend: int, workspace: int, stream: int, alpha: float = 1, beta: float = 1
+    ) -> None:
+        """`workspace` points at `workspace_bytes`, which need no initial value."""
+        with self._lock:  # threads share the arguments until the driver has copied them
+            self.plan.bind(a, b, c, addend, workspace, alpha, beta)
+            try:
+                self._launches.enqueue(stream)
+            except CudaError as error:
+                raise CudaError(f"{self._name}: {error}") from None
 
 
 @cache
-def load_gemm(config: Config, dtype: str, device: int) -> Gemm:
-    return Gemm(config, build(config, dtype, read_gpu(device)), device)
+def _pad_kernel(device: int, dependent: bool) -> Kernel:
+    cubin = compile_cached(PAD_SOURCE, read_gpu(device).target).cubin
+    return load_kernel(cubin, device, replace(PAD_ENTRY, dependent=dependent))
+
+
+@cache
+def load_gemm(config: Config, form: Form, device: int) -> Gemm:
+    with _building:
+        # A program that needs a second kernel will likely need more.
+        binary = build(config, form, read_gpu(device), precompile_headers=load_gemm.cache_info().currsize > 0)
+    return Gemm(config, form, binary, device)

@@ -2,10 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from cute_gemm.errors import UsageError
 
 DTYPES = ("fp16", "bf16")
+# BLAS's names. The first letter is T where A has K contiguous, the second N where B has.
+LAYOUTS = ("TN", "NN", "NT", "TT")
 ACCUMULATORS = ("fp32", "fp16")
 ELEMENT_BYTES = 2
 VECTOR = 16 // ELEMENT_BYTES  # elements in the widest access a thread can make
@@ -24,36 +27,76 @@ def extents_text(extents: tuple[int, ...]) -> str:
     return "x".join(map(str, extents))
 
 
+def layout_name(a_transposed: bool, b_transposed: bool) -> str:
+    return ("N" if a_transposed else "T") + ("T" if b_transposed else "N")
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a kernel is compiled for, beside its config."""
+
+    dtype: str = "fp16"
+    layout: str = "TN"
+    aligned: bool = True  # the rows of C start and end on 16 bytes
+    addend: str = "none"  # or "row" or "matrix", with which alpha and beta apply too
+
+    def transposed(self, operand: str) -> bool:
+        """Whether A has M contiguous, or B has N."""
+        return self.layout[0] == "N" if operand == "A" else self.layout[1] == "T"
+
+
 @dataclass(frozen=True)
 class Problem:
-    """C (MxN) = A (MxK) times the transpose of B (NxK), with K contiguous in both operands."""
+    """C (MxN) = A (MxK) times the transpose of B (NxK), for each item of a batch."""
 
     m: int
     n: int
     k: int
     dtype: str = "fp16"
+    layout: str = "TN"
+    batch: int = 1
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise UsageError(f"dtype must be {' or '.join(DTYPES)}, not {self.dtype!r}")
-        for axis, extent in zip("MNK", (self.m, self.n, self.k), strict=True):
+        if self.layout not in LAYOUTS:
+            raise UsageError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
+        for axis, extent in (("M", self.m), ("N", self.n), ("K", self.k), ("the batch", self.batch)):
             if not isinstance(extent, int) or not 1 <= extent <= MAX_EXTENT:
                 raise UsageError(f"{axis} must be a whole number from 1 to {MAX_EXTENT:,}, not {extent!r}")
-            if axis != "M" and extent % VECTOR:
-                raise UsageError(f"{axis} must be a multiple of {VECTOR} for 16-byte accesses, not {extent}")
+
+    @cached_property
+    def form(self) -> Form:
+        """For dense tensors. A single row lies the same either way, and counts as not transposed."""
+        given = Form(layout=self.layout)
+        layout = layout_name(given.transposed("A") and self.m > 1, given.transposed("B") and self.n > 1)
+        return Form(self.dtype, layout, aligned=self.n % VECTOR == 0)
 
     @property
     def shape(self) -> str:
         return extents_text((self.m, self.n, self.k))
 
     @property
+    def label(self) -> str:
+        return " ".join([self.shape, *self._unusual])
+
+    @property
+    def slug(self) -> str:
+        """For the names of files."""
+        return "-".join([self.shape, self.dtype, *self._unusual]).replace(" ", "")
+
+    @property
+    def _unusual(self) -> list[str]:
+        return [self.layout] * (self.layout != "TN") + [f"batch {self.batch}"] * (self.batch > 1)
+
+    @property
     def flops(self) -> int:
-        return 2 * self.m * self.n * self.k
+        return 2 * self.batch * self.m * self.n * self.k
 
     @property
     def bytes(self) -> int:
         """The least traffic: each operand read once, the result written once."""
-        return ELEMENT_BYTES * (self.m * self.k + self.n * self.k + self.m * self.n)
+        return ELEMENT_BYTES * self.batch * (self.m * self.k + self.n * self.k + self.m * self.n)
 
     def __str__(self) -> str:
-        return f"{self.shape} {self.dtype}"
+        return f"{self.label} {self.dtype}"

@@ -21,6 +21,7 @@ CUTE_DEVICE void admit_next_kernel() {
 #endif
 }
 
+CUTE_DEVICE void prefetch_into_l1(void const* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 CUTE_DEVICE void prefetch_into_l2(void const* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 }  // namespace cute_gemm

@@ -1,35 +1,61 @@
 // From accumulator registers to C. The config `C` has:
+//   Kind, Sums             what is added to the sums, and where in the tile of C each of them belongs
+//   SameAddend             a vector of Sums -> the first with the same addend
+//   Aligned                whether the rows of C start and end on 16 bytes
 //   Registers              (element, vector) -> the accumulator behind it
 //   FromRegisters          where those vectors go: in the staging tile, or without one in the tile of C
 //   FromShared, ToGlobal   the staging tile's rows, and their places in the tile of C, round after round
 #pragma once
 
-#include <cute/arch/copy.hpp>
 #include <cutlass/numeric_conversion.h>
 
+#include "dependent_launch.cuh"
 #include "partition.cuh"
 #include "tile_order.cuh"
+#include "vectors.cuh"
 
 namespace cute_gemm {
 
-template <class Element, int Width>
-using Vector = uint_bit_t<Width * sizeof_bits_v<Element>>;
+enum class Addend { None, Row, Matrix };  // a bias is one Row for all
 
-// One instruction moves a whole vector.
-template <int Width, class Element>
-CUTE_DEVICE Vector<Element, Width> load_vector(Element const* from) {
-  Vector<Element, Width> vector;
-  UniversalCopy<decltype(vector)>::copy(*reinterpret_cast<decltype(vector) const*>(from), vector);
-  return vector;
+// A bias is needed when nothing is left to hide a load under. This must follow the wait for the previous kernel.
+template <class C, class Element>
+CUTE_DEVICE void prefetch_bias(Operands<Element> const& args, Corner corner) {
+  if constexpr (C::Kind == Addend::Row) {
+    int col = threadIdx.x % 32 * 16;  // a sector a lane
+    if (col < C::Cols && corner.col + col < args.addend.cols) {
+      prefetch_into_l1(args.addend.row(corner.item, 0) + corner.col + col);
+    }
+  }
 }
 
-template <class Packed, class Element>
-CUTE_DEVICE void store_vector(Packed const& vector, Element* to) {
-  UniversalCopy<Packed>::copy(vector, *reinterpret_cast<Packed*>(to));
+// sums = alpha * sums + beta * addend, in fp32 and before the only rounding. Every family's sums pass through here.
+template <class C, class Element, class Accumulator>
+CUTE_DEVICE void scale_and_add(Accumulator* tCrC, Operands<Element> const& args, Corner corner,
+                               unsigned thread = threadIdx.x) {
+  if constexpr (C::Kind != Addend::None) {
+    using Part = typename C::Sums;
+    Matrix<Element const> addend = args.addend;
+    if (C::Kind == Addend::Row) addend.stride = 0;
+    GlobalView<Part, C::Cols, Element const> tCgD(addend, corner, thread);
+
+    uint32_t bits[Part::Count];
+    CUTE_UNROLL
+    for (int v = 0; v < Part::Count; ++v) {
+      bool inside = C::Kind == Addend::Row ? tCgD.has_column(v) : tCgD.contains(v);
+      int first = typename C::SameAddend{}(v);
+      bits[v] = first < v ? bits[first] : inside ? load_vector<Part::Width>(tCgD(v)) : 0;
+      CUTE_UNROLL
+      for (int i = 0; i < Part::Width; ++i) {
+        Accumulator& sum = tCrC[v * Part::Width + i];
+        sum = Accumulator(fmaf(args.alpha, float(sum), args.beta * float(Element::bitcast(bits[v] >> 16 * i))));
+      }
+    }
+  }
 }
 
-// The accumulators behind one vector, rounded to the output's type. Every family's results pass through
-// here. The conversion compiles to nothing only when the sums already have that type.
+// The accumulators behind one vector, rounded to the output's type.
+// The conversion compiles to nothing only when the sums already have that type.
 template <class C, class Element, int Width = C::FromRegisters::Width, class Accumulator>
 CUTE_DEVICE auto pack(Accumulator const* tCrC, int vector) {
   cutlass::Array<Accumulator, Width> sums;
@@ -42,18 +68,30 @@ CUTE_DEVICE auto pack(Accumulator const* tCrC, int vector) {
   return packed;
 }
 
+// One of a thread's vectors, as far as it lies inside C.
+template <class C, class Packed, class View>
+CUTE_DEVICE void store_inside(Packed const& vector, View const& tCgC, int value) {
+  if constexpr (C::Aligned) {
+    if (tCgC.contains(value)) store_vector(vector, tCgC(value));
+  } else {
+    uint16_t elements[sizeof(Packed) / 2];
+    memcpy(elements, &vector, sizeof(Packed));
+    CUTE_UNROLL
+    for (int i = 0; i < sizeof(Packed) / 2; ++i) {
+      if (tCgC.contains(value, i)) store_vector(elements[i], tCgC(value) + i);
+    }
+  }
+}
+
 // Straight from registers. Worth it when the permutation gives a thread 16 adjacent bytes.
 template <class C, class Element, class Accumulator>
 CUTE_DEVICE void store_direct(Accumulator const* tCrC, Matrix<Element> const& c, Corner corner,
                               unsigned thread = threadIdx.x) {
   using Part = typename C::FromRegisters;
-  GlobalView<Part, C::Cols, Element> tCgC(c, corner.row, corner.col, thread);
+  GlobalView<Part, C::Cols, Element> tCgC(c, corner, thread);
 
   CUTE_UNROLL
-  for (int v = 0; v < Part::Count; ++v) {
-    auto packed = pack<C, Element>(tCrC, v);
-    if (tCgC.contains(v)) store_vector(packed, tCgC(v));
-  }
+  for (int v = 0; v < Part::Count; ++v) store_inside<C>(pack<C, Element>(tCrC, v), tCgC, v);
 }
 
 // Through shared memory, one permutation tile a round. The MMA leaves a thread with scraps of many
@@ -64,7 +102,7 @@ CUTE_DEVICE void store_staged(Accumulator const* tCrC, Element* sC, Matrix<Eleme
   using Rows = typename C::FromShared;
   SharedView<Scraps, typename C::Swizzle> tCsC;
   SharedView<Rows, typename C::Swizzle> tRsC;
-  GlobalView<typename C::ToGlobal, C::Cols, Element> tRgC(c, corner.row, corner.col);
+  GlobalView<typename C::ToGlobal, C::Cols, Element> tRgC(c, corner);
 
   CUTE_UNROLL
   for (int round = 0; round < C::ToGlobal::Count / Rows::Count; ++round) {
@@ -80,10 +118,7 @@ CUTE_DEVICE void store_staged(Accumulator const* tCrC, Element* sC, Matrix<Eleme
     __syncthreads();  // the next round, or the next copy into the ring, may overwrite sC
 
     CUTE_UNROLL
-    for (int v = 0; v < Rows::Count; ++v) {
-      int value = round * Rows::Count + v;
-      if (tRgC.contains(value)) store_vector(tRrC[v], tRgC(value));
-    }
+    for (int v = 0; v < Rows::Count; ++v) store_inside<C>(tRrC[v], tRgC, round * Rows::Count + v);
   }
 }
 

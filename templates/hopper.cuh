@@ -8,6 +8,8 @@
 //
 // Config comes from Python (`python -m cute_gemm export CONFIG` shows one). For each operand it has:
 //   Start        where its tile begins in a slot
+//   Transposed   whether its rows, and not K, are contiguous; wgmma reads either
+//   Span, Mode   the elements of a box's row, and the swizzle that spans them
 //   Shared       (row, k) -> offset in its tile, before the swizzle, which TMA and wgmma both apply
 #pragma once
 
@@ -16,91 +18,11 @@
 #include <cute/arch/mma_sm90_gmma.hpp>
 #include <cutlass/arch/reg_reconfig.h>
 
-#include "dependent_launch.cuh"
-#include "hopper_ring.cuh"
+#include "hopper_load.cuh"
 #include "hopper_split.cuh"
 #include "hopper_store.cuh"
-#include "hopper_work.cuh"
 
 namespace cute_gemm {
-
-// This block's boxes of one operand. The Sharers blocks of a cluster that need the same tile each load
-// a share of its rows, and multicast it to all: rank `first`, and those that follow Spacing apart.
-template <class Config, class Operand, int Rows, int Sharers, int Spacing>
-struct Boxes {
-  TmaDescriptor const& map;
-  unsigned share, first;
-  TMA::CacheHintSm90 hint;
-
-  CUTE_DEVICE void prefetch(int row, int k) const {
-    CUTE_UNROLL
-    for (int col = 0; col < Config::TileK; col += Config::BoxK) {
-      SM90_TMA_LOAD_2D::PREFETCH::copy(&map, k + col, row + share * (Rows / Sharers));
-    }
-  }
-
-  CUTE_DEVICE void load(int row, int k, typename Config::Element* slot, Barrier& full) const {
-    constexpr unsigned Ranks = ((1 << Sharers * Spacing) - 1) / ((1 << Spacing) - 1);  // Sharers bits, Spacing apart
-    auto* barrier = reinterpret_cast<uint64_t*>(&full);
-    unsigned top = share * (Rows / Sharers);
-    CUTE_UNROLL
-    for (int col = 0; col < Config::TileK; col += Config::BoxK) {
-      auto* box = slot + Operand::Start + typename Operand::Shared{}(top, col);
-      if constexpr (Sharers == 1) {
-        SM90_TMA_LOAD_2D::copy(&map, barrier, uint64_t(hint), box, k + col, row);
-      } else {
-        SM90_TMA_LOAD_MULTICAST_2D::copy(&map, barrier, Ranks << first, uint64_t(hint), box, k + col, row + top);
-      }
-    }
-  }
-};
-
-template <class Config>
-CUTE_DEVICE void produce(Arguments<typename Config::Element> const& args, SharedStorage<Config>& shared) {
-  constexpr int ClusterM = Config::ClusterM, ClusterN = Config::ClusterN, TileK = Config::TileK;
-  constexpr int Lead = 8;  // K tiles
-  Work<Config> work(args, blockIdx.x);
-  auto usual = TMA::CacheHintSm90::EVICT_NORMAL, of_b = args.stream_b ? TMA::CacheHintSm90::EVICT_FIRST : usual;
-  Boxes<Config, typename Config::A, Config::TileM, ClusterN, ClusterM> a{args.a, work.across(), work.down(), usual};
-  Boxes<Config, typename Config::B, Config::TileN, ClusterM, 1> b{args.b, work.down(), work.across() * ClusterM, of_b};
-
-  // The blocks of a cluster take a run of K each. Slices take turns within it: there can be many,
-  // and then the pieces that they ask of a row at one time are neighbours in DRAM.
-  int k_step = Config::Split ? args.slices * TileK : TileK;
-  int k_begin = work.deep() * args.k_tiles * k_step + blockIdx.y * TileK, k_end = k_begin + args.k_tiles * k_step;
-
-  // Memory idles while the previous kernel drains. But a prefetch holds up TMA as long as a load, so few pay.
-  int wanted = args.prefetch;
-  for (unsigned place = work.first; place < work.count() && wanted > 0; place += work.step()) {
-    Corner corner = work[place];
-    CUTE_NO_UNROLL
-    for (int k = k_begin; k < k_end && wanted > 0; k += k_step, --wanted) {
-      a.prefetch(corner.row, k);
-      b.prefetch(corner.col, k);
-    }
-  }
-  wait_for_previous_kernel();  // the consumers' stores follow our loads, so they need no wait of their own
-
-  Cursor<Config::Stages> write;
-  for (unsigned place = work.first; place < work.count(); place += work.step()) {
-    Corner corner = work[place];
-    bool last_tile = place + work.step() >= work.count();
-    CUTE_NO_UNROLL  // the producer may have only 40 registers
-    for (int k = k_begin; k < k_end; k += k_step, ++write) {
-      // Any earlier, and what the next kernel prefetches could leave the L2 before it is used.
-      if (last_tile && k_end - k <= Lead * k_step) admit_next_kernel();
-      shared.empty[write.slot].wait(write.parity ^ 1);  // the first lap passes at once
-      Barrier& full = shared.full[write.slot];
-      full.arrive_and_expect_tx(shared.SlotSize * sizeof(typename Config::Element));  // the peers' shares too
-      a.load(corner.row, k, shared.slot(write.slot), full);
-      b.load(corner.col, k, shared.slot(write.slot), full);
-    }
-  }
-
-  if constexpr (ClusterM * ClusterN > 1) {  // a block must outlive its peers' arrivals on its barriers
-    for (int i = 0; i < Config::Stages; ++i, ++write) shared.empty[write.slot].wait(write.parity ^ 1);
-  }
-}
 
 template <class Mma, size_t... I>
 CUTE_DEVICE void wgmma(uint64_t left, uint64_t right, float* sums, bool add, index_sequence<I...>) {
@@ -148,9 +70,11 @@ class Sums {
   template <class Operand>
   CUTE_DEVICE static uint64_t descriptor(Element const* slot, unsigned row) {
     GmmaDescriptor fields;
-    fields.bitfield.layout_type_ = uint8_t(Config::SwizzleMode);
-    fields.bitfield.leading_byte_offset_ = units<Operand>(0, 8);
-    fields.bitfield.stride_byte_offset_ = units<Operand>(8, 0);
+    fields.bitfield.layout_type_ = uint8_t(Operand::Mode);
+    // The two offsets change their meaning where an operand is both transposed and swizzled.
+    constexpr bool Crossed = Operand::Transposed && Operand::Span > 8;
+    fields.bitfield.leading_byte_offset_ = Crossed ? units<Operand>(Operand::Span, 0) : units<Operand>(0, 8);
+    fields.bitfield.stride_byte_offset_ = Crossed ? units<Operand>(0, 8) : units<Operand>(8, 0);
     // In a cluster, an address has the block's rank in its high bits.
     return fields.desc_ | ((cast_smem_ptr_to_uint(slot + Operand::Start) & 0x3ffff) / 16 + units<Operand>(row, 0));
   }
@@ -182,12 +106,20 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
                          unsigned warpgroup) {
   Work<Config> work(args, blockIdx.x);
   Cursor<Config::Stages> read;
+  if (args.warm) {
+    unsigned blocks = gridDim.x * gridDim.y, thread = threadIdx.x * blocks + blockIdx.y * gridDim.x + blockIdx.x;
+    warm(args.operands.a, thread, blocks * 128 * Config::Consumers, args.warm);
+    warm(args.operands.b, thread, blocks * 128 * Config::Consumers, args.warm);
+  }
+  if constexpr (Config::C::Kind != Addend::None) wait_for_previous_kernel();  // it may have written the addend
+
   if constexpr (Config::Split) {
+    prefetch_bias<typename Config::C>(args.operands, work[work.first]);
     Sums<Config> sums;
     multiply_tile(sums, shared, read, args.k_tiles, warpgroup, [] {});
     store_split(sums.tCrC, reinterpret_cast<Quad*>(shared.slot(0)), args, work);
   } else {
-    BoxStore<typename Config::C, typename Config::Element> store(args.c_boxes, shared.staging());
+    BoxStore<typename Config::C, typename Config::Element> store(args.c_boxes, args.operands.c, shared.staging());
     unsigned place = work.first, step = work.step(), turn = warpgroup ^ 1;
     if constexpr (Config::PingPong) {
       place += warpgroup * step, step *= 2;
@@ -197,9 +129,11 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
       // Taking turns also keeps a warpgroup from waiting two laps ahead, which parity could not tell apart.
       if constexpr (Config::PingPong) shared.turn[warpgroup].wait(turn);
       Corner corner = work[place];
+      prefetch_bias<typename Config::C>(args.operands, corner);
       Sums<Config> sums;
       multiply_tile(sums, shared, read, args.k_tiles, warpgroup, [&] { store.step(); });
       if constexpr (Config::PingPong) read.skip(args.k_tiles);
+      scale_and_add<typename Config::C>(sums.tCrC, args.operands, corner);
       store.take(sums.tCrC, corner);
     }
     store.finish();
@@ -217,7 +151,7 @@ CUTE_DEVICE void hopper_gemm(Arguments<typename Config::Element> const& args) {
   if (threadIdx.x == 32 * ProducerWarp) {
     prefetch_tma_descriptor(&args.a);
     prefetch_tma_descriptor(&args.b);
-    if constexpr (!Config::Split) prefetch_tma_descriptor(&args.c_boxes);
+    if constexpr (!Config::Split && Config::C::Aligned) prefetch_tma_descriptor(&args.c_boxes);
   }
   shared.initialize();
 

@@ -6,14 +6,15 @@ namespace cute_gemm {
 
 // The runtime finds the driver's encoder, so that nothing need be linked against libcuda.
 template <class Element>
-bool encode(TmaDescriptor& map, Matrix<Element> const& matrix, cuuint32_t box_rows, cuuint32_t box_cols) {
+bool encode(TmaDescriptor& map, Matrix<Element> const& matrix, Box const& size) {
   static void* encoder = nullptr;
   if (!encoder && cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encoder, 12000, 0)) return false;
-  cuuint64_t shape[] = {cuuint64_t(matrix.cols), cuuint64_t(matrix.rows)}, stride = matrix.stride * sizeof(Element);
-  cuuint32_t box[] = {box_cols, box_rows}, steps[] = {1, 1};
-  auto swizzle = CUtensorMapSwizzle(bit_width(box_cols / 16));  // none, 32, 64 or 128 bytes: a row of the box
+  cuuint64_t shape[] = {cuuint64_t(matrix.cols), cuuint64_t(matrix.rows), 1, 1};
+  cuuint64_t strides[] = {matrix.stride * sizeof(Element), 16, 16};
+  cuuint32_t box[] = {size.cols, size.rows, 1, 1}, steps[] = {1, 1, 1, 1};
+  auto swizzle = CUtensorMapSwizzle(bit_width(size.cols / 16));  // none, 32, 64 or 128 bytes: a row of the box
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encoder)(
-             &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, (void*)matrix.data, shape, &stride, box, steps,
+             &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, (void*)matrix.data, shape, strides, box, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
@@ -23,23 +24,23 @@ cudaError_t launch(Operands<Element> const& operands, cudaStream_t stream) {
   Launcher launcher(gemm, Config::Threads, Config::SharedBytes, Size, Dependent, stream);
 
   Arguments<Element> args{};
-  if (!encode(args.a, operands.a, Config::TileM / Config::ClusterN, Config::BoxK) ||
-      !encode(args.b, operands.b, Config::TileN / Config::ClusterM, Config::BoxK) ||
-      !encode(args.c_boxes, operands.c, StoreRows, StoreCols)) {
+  if (!encode(args.a, operands.a, BoxA) || !encode(args.b, operands.b, BoxB) ||
+      !encode(args.c_boxes, operands.c, BoxC)) {
     return cudaErrorInvalidValue;
   }
-  args.c = operands.c, args.slices = Slices, args.band = Band, args.prefetch = Prefetch, args.stream_b = StreamB;
-  args.k_tiles = ceil_div(operands.a.cols, Config::TileK * Config::ClusterK * Slices);
+  args.operands = operands, args.slices = Slices, args.band = Band;
+  args.prefetch = Prefetch, args.stream_b = StreamB, args.warm = Warm;
+  args.k_tiles = ceil_div(operands.k, Config::TileK * Config::ClusterK * Slices);
 
   int64_t clusters = tile_count(operands.c, Config::TileM * Config::ClusterM, Config::TileN * Config::ClusterN);
   if (Slices == 1) return launcher.run(Size * (Config::Split ? clusters : launcher.resident(clusters)), args);
 
   int64_t tiles = clusters * Config::ClusterM * Config::ClusterN;
-  cudaError_t error = cudaMallocAsync(&args.workspace, sizeof(Quad) * Quads * tiles * Slices, stream);
+  cudaError_t error = cudaMallocAsync(&args.operands.workspace, sizeof(Quad) * Quads * tiles * Slices, stream);
   if (error) return error;
   (error = launcher.run(dim3(Size * clusters, Slices), args)) ||
       (error = Launcher(finish, SliceThreads, 0, 1, Dependent, stream).run(dim3(tiles, Quads / SliceThreads), args));
-  cudaFreeAsync(args.workspace, stream);
+  cudaFreeAsync(args.operands.workspace, stream);
   return error;
 }
 

@@ -17,7 +17,8 @@ template <class Config>
 CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename Config::Element> const& args,
                              Work<Config> const& work) {
   constexpr int Threads = 128 * Config::Consumers, Quads = Config::TileM * Config::TileN / 4, Parts = Config::ClusterK;
-  Quad* slice = args.workspace + (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) / Parts * Quads;
+  Quad* slice = static_cast<Quad*>(args.operands.workspace);  // (quad, tile, slice)
+  slice += (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) / Parts * Quads;
 
   if constexpr (Parts == 1) {
     CUTE_UNROLL
@@ -38,7 +39,7 @@ CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename C
         return load_quad(static_cast<Quad const*>(__cluster_map_shared_rank(ring + quad, rank)));
       });
       if (args.slices == 1) {
-        store_direct<typename Config::C>(total.sums, args.c, corner, quad);
+        store_total<typename Config::C>(total, args.operands, corner, quad);
       } else {
         store_vector(total, slice + quad);
       }
@@ -56,12 +57,13 @@ CUTE_DEVICE void add_slices(Arguments<typename Config::Element> const& args) {
     Work<Config> work(args, blockIdx.x * Config::ClusterK);
     Corner corner = work[work.first];
     int quad = blockIdx.y * SliceThreads + threadIdx.x;
-    Quad const* first = args.workspace + int64_t(blockIdx.x) * Quads + quad;
+    Quad const* first = static_cast<Quad*>(args.operands.workspace) + int64_t(blockIdx.x) * Quads + quad;
 
     admit_next_kernel();  // it will wait for this one, which waits for the first
     wait_for_previous_kernel();
+    prefetch_bias<typename Config::C>(args.operands, corner);
     Quad total = add_parts<12>(args.slices, [&](int64_t i) { return load_quad(first + i * gridDim.x * Quads); });
-    store_direct<typename Config::C>(total.sums, args.c, corner, quad);
+    store_total<typename Config::C>(total, args.operands, corner, quad);
   }
 }
 

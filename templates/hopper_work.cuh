@@ -10,14 +10,14 @@ namespace cute_gemm {
 
 template <class Element>
 struct Arguments {
-  TmaDescriptor a, b, c_boxes;
-  Matrix<Element> c;  // (M, N)
-  Quad* workspace;    // (quad, tile, slice), where K is split between clusters
-  int k_tiles;        // in one part of K; what lies past its end reads as zeros
-  int slices;         // parts of K, over those inside a cluster
-  int band;           // of TileOrder
-  int prefetch;       // K tiles to bring into L2 while the previous kernel runs
-  int stream_b;       // B leaves the L2 first
+  TmaDescriptor a, b, c_boxes;  // (column, row, inner item, outer item)
+  Operands<Element> operands;
+  int k_tiles;  // in one part of K; what lies past its end reads as zeros
+  int slices;   // parts of K, over those inside a cluster
+  int band;     // of TileOrder
+  int prefetch; // K tiles to bring into L2 while the previous kernel runs
+  int stream_b; // B leaves the L2 first
+  int warm;     // all of A and B come into L2 while the previous kernel runs
 };
 
 // A cluster covers ClusterM x ClusterN adjacent tiles of C, or ClusterK parts of one tile.
@@ -30,7 +30,7 @@ class Work {
   static constexpr int ClusterSize = ClusterM * ClusterN * ClusterK;
 
   CUTE_DEVICE Work(Arguments<typename Config::Element> const& args, unsigned block)
-      : order_(args.c.rows, args.c.cols, args.band), first(block / ClusterSize), rank(block % ClusterSize) {}
+      : order_(args.operands, args.band), first(block / ClusterSize), rank(block % ClusterSize) {}
 
   CUTE_DEVICE unsigned count() const { return order_.count(); }
   CUTE_DEVICE unsigned step() const { return gridDim.x / ClusterSize; }
@@ -41,7 +41,7 @@ class Work {
   // At a ragged edge this may lie outside C. The block still loads for its peers, and stores nothing.
   CUTE_DEVICE Corner operator[](unsigned place) const {
     Corner cluster = order_[place];
-    return {cluster.row + int(down()) * Config::TileM, cluster.col + int(across()) * Config::TileN};
+    return {cluster.row + int(down()) * Config::TileM, cluster.col + int(across()) * Config::TileN, cluster.item};
   }
 
  private:

@@ -63,16 +63,22 @@ inline int64_t tile_count(Matrix<Element> const& c, int rows = Config::TileM, in
 }  // namespace cute_gemm
 
 // C (m x n) = A (m x k) * transpose(B (n x k)), all dense and row-major, on the current device.
-// n and k must be multiples of 8, and the pointers multiples of 16.
+// An operand whose config says Transposed is stored with k rows instead.
+// Every stored row must be a multiple of 8 elements long, and the pointers multiples of 16.
 extern "C" cudaError_t launch_gemm(void const* a, void const* b, void* c, int m, int n, int k, cudaStream_t stream) {
-  using cute_gemm::Element;
+  using namespace cute_gemm;
+  auto stored = [k](void const* data, int rows, bool transposed) {
+    int cols = transposed ? rows : k;
+    return Matrix<Element const>{static_cast<Element const*>(data), cols, transposed ? k : rows, cols};
+  };
+  Operands<Element> operands{stored(a, m, Config::A::Transposed), stored(b, n, Config::B::Transposed)};
+  operands.c = {static_cast<Element*>(c), n, m, n}, operands.batch = {1, 1}, operands.k = k;
+
   constexpr unsigned Most = (1u << 31) - (1u << 18);  // the tiles past an edge are counted in int32 too
-  if (unsigned(m) > Most || unsigned(n) > Most || unsigned(k) > Most || n % 8 || k % 8) return cudaErrorInvalidValue;
+  if (unsigned(m) > Most || unsigned(n) > Most || unsigned(k) > Most) return cudaErrorInvalidValue;
+  if ((operands.a.cols | operands.b.cols | n) % 8) return cudaErrorInvalidValue;
   if ((uintptr_t(a) | uintptr_t(b) | uintptr_t(c)) % 16) return cudaErrorMisalignedAddress;
   if (m == 0 || n == 0) return cudaSuccess;
   if (k == 0) return cudaMemsetAsync(c, 0, sizeof(Element) * m * n, stream);
-  return cute_gemm::launch({{static_cast<Element const*>(a), k, m, k},
-                            {static_cast<Element const*>(b), k, n, k},
-                            {static_cast<Element*>(c), n, m, n}},
-                           stream);
+  return launch(operands, stream);
 }

@@ -6,6 +6,7 @@
 // operands are already on their way while this one is stored.
 //
 // Config comes from Python (`python -m cute_gemm export CONFIG` shows one). For each operand it has:
+//   Transposed             whether its rows, and not K, are contiguous; ldmatrix then transposes
 //   FromGlobal, ToShared   each thread's cp.async sources and targets
 //   FromShared             the rows that each lane names to ldmatrix
 //   Registers              (MMA along the rows, MMA along K) -> the first register of its fragment
@@ -22,30 +23,52 @@
 
 namespace cute_gemm {
 
-// Global to shared. Walks this block's K tiles, one tile of C after another, ahead of the MMAs.
+// One operand's K tiles for a tile of C, from global to shared.
+template <class Operand, int Rows, int TileK, class Element>
+class Window {
+ public:
+  CUTE_DEVICE Window(Matrix<Element const> const& matrix, int row, Item item)
+      : from_(matrix, Operand::Transposed ? Corner{0, row, item} : Corner{row, 0, item}) {}
+
+  CUTE_DEVICE void copy(Element* slot) const {
+    CUTE_UNROLL
+    for (int v = 0; v < Operand::FromGlobal::Count; ++v) {
+      auto& target = *reinterpret_cast<uint128_t*>(to_(slot + Operand::Start, v));
+      // Outside the matrix this reads nothing and writes zeros, which add nothing to a sum.
+      SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint128_t>::copy(*reinterpret_cast<uint128_t const*>(from_(v)), target,
+                                                       from_.contains(v));
+    }
+  }
+
+  CUTE_DEVICE void advance() { Operand::Transposed ? from_.move_down(TileK) : from_.move_right(); }
+
+ private:
+  GlobalView<typename Operand::FromGlobal, Operand::Transposed ? Rows : TileK, Element const> from_;
+  SharedView<typename Operand::ToShared, typename Operand::Swizzle> to_;
+};
+
+// Walks this block's K tiles, one tile of C after another, ahead of the MMAs.
 template <class Config>
 class Loader {
   using Element = typename Config::Element;
   using Order = TileOrder<Config::TileM, Config::TileN>;
-  using A = typename Config::A;
-  using B = typename Config::B;
 
  public:
   CUTE_DEVICE Loader(Operands<Element> const& args, Order const& order)
-      : args_(args), order_(order), tAgA(args.a, 0, 0), tBgB(args.b, 0, 0) {
+      : args_(args), order_(order), a_(args.a, 0, {}), b_(args.b, 0, {}) {
     start_tile();
   }
 
   // Starts copying the current K tile. Every call makes one group, so that waits can count K tiles.
   CUTE_DEVICE void fetch(Element* slot) const {
-    copy<A::FromGlobal::Count>(tAgA, tAsA, slot + A::Start);
-    copy<B::FromGlobal::Count>(tBgB, tBsB, slot + B::Start);
+    a_.copy(slot);
+    b_.copy(slot);
     cp_async_fence();
   }
 
   CUTE_DEVICE void advance() {
-    tAgA.move_right();
-    tBgB.move_right();
+    a_.advance();
+    b_.advance();
     if ((k_left_ -= Config::TileK) <= 0) {
       tile_ += gridDim.x;
       start_tile();
@@ -53,32 +76,20 @@ class Loader {
   }
 
  private:
-  template <int Count, class Global, class Shared>
-  CUTE_DEVICE static void copy(Global const& from, Shared const& to, Element* tile) {
-    CUTE_UNROLL
-    for (int v = 0; v < Count; ++v) {
-      // Outside the matrix this reads nothing and writes zeros, which add nothing to a sum.
-      SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint128_t>::copy(*reinterpret_cast<uint128_t const*>(from(v)),
-                                                       *reinterpret_cast<uint128_t*>(to(tile, v)), from.contains(v));
-    }
-  }
-
   CUTE_DEVICE void start_tile() {
-    // After the last tile, a window outside both matrices keeps the groups coming.
-    Corner corner = tile_ < order_.count() ? order_[tile_] : Corner{args_.a.rows, args_.b.rows};
-    tAgA = {args_.a, corner.row, 0};
-    tBgB = {args_.b, corner.col, 0};
-    k_left_ = args_.a.cols;
+    // After the last tile, a window outside both matrices and their padding keeps the groups coming.
+    Corner corner = tile_ < order_.count() ? order_[tile_] : Corner{args_.c.rows + 8, args_.c.cols + 8, {}};
+    a_ = {args_.a, corner.row, corner.item};
+    b_ = {args_.b, corner.col, corner.item};
+    k_left_ = args_.k;
   }
 
   Operands<Element> const& args_;
   Order const& order_;
   unsigned tile_ = blockIdx.x;
   int k_left_;
-  GlobalView<typename A::FromGlobal, Config::TileK, Element const> tAgA;
-  GlobalView<typename B::FromGlobal, Config::TileK, Element const> tBgB;
-  SharedView<typename A::ToShared, typename A::Swizzle> tAsA;
-  SharedView<typename B::ToShared, typename B::Swizzle> tBsB;
+  Window<typename Config::A, Config::TileM, Config::TileK, Element> a_;
+  Window<typename Config::B, Config::TileN, Config::TileK, Element> b_;
 };
 
 // Shared to registers. A K tile is read in Steps steps; one is loaded while the one before is multiplied.
@@ -139,7 +150,7 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
   extern __shared__ __align__(128) char shared_memory[];
   Element* ring = reinterpret_cast<Element*>(shared_memory);  // (A then B, Stages)
 
-  TileOrder<Config::TileM, Config::TileN> order(args.c.rows, args.c.cols);
+  TileOrder<Config::TileM, Config::TileN> order(args);
   Loader<Config> loader(args, order);
   Fragments<typename Config::A, Steps> tCrA;
   Fragments<typename Config::B, Steps> tCrB;
@@ -160,7 +171,7 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
     alignas(8) typename Config::Accumulator tCrC[4 * MmaM * MmaN] = {};  // (MMA, MMA_M, MMA_N)
 
     CUTE_NO_UNROLL
-    for (int k_left = args.a.cols; k_left > 0; k_left -= Config::TileK) {
+    for (int k_left = args.k; k_left > 0; k_left -= Config::TileK) {
       CUTE_UNROLL
       for (int step = 0; step < Steps; ++step) {
         if (step == Steps - 1) {
@@ -184,10 +195,12 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
       loader.advance();  // it branches; here that does not cut the K tile's instructions in two
     }
 
+    Corner corner = order[tile];
+    scale_and_add<C>(tCrC, args, corner);
     if constexpr (C::Staged) {
-      store_staged<C>(tCrC, ring + write, args.c, order[tile]);  // that slot is idle until the next step 0
+      store_staged<C>(tCrC, ring + write, args.c, corner);  // that slot is idle until the next step 0
     } else {
-      store_direct<C>(tCrC, args.c, order[tile]);
+      store_direct<C>(tCrC, args.c, corner);
     }
   }
   cp_async_wait<0>();  // no copy may outlive the block's shared memory

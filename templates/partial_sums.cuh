@@ -27,6 +27,13 @@ CUTE_DEVICE Quad add_parts(int parts, Part const& part) {
   return total;
 }
 
+// The sums of all parts, into C.
+template <class C, class Element>
+CUTE_DEVICE void store_total(Quad total, Operands<Element> const& args, Corner corner, int quad) {
+  scale_and_add<C>(total.sums, args, corner, quad);
+  store_direct<C>(total.sums, args.c, corner, quad);
+}
+
 CUTE_DEVICE Quad quad_of(float const* sums) { return {sums[0], sums[1], sums[2], sums[3]}; }
 
 CUTE_DEVICE Quad load_quad(Quad const* from) {

@@ -4,9 +4,9 @@
 #include <cute/layout.hpp>
 #include <cute/swizzle.hpp>
 
-namespace cute_gemm {
+#include "operands.cuh"
 
-using namespace cute;
+namespace cute_gemm {
 
 // Thread t's value v is the Width adjacent elements at Threads{}(t) + Values{}(v).
 template <class Threads, class Values, int Width_>
@@ -38,43 +38,28 @@ class SharedView {
   unsigned thread_;
 };
 
-// A row-major matrix in global memory.
-template <class Element>
-struct Matrix {
-  Element* data;
-  int64_t stride;
-  int rows, cols;
-};
-
-template <class Element>
-struct Operands {
-  Matrix<Element const> a;  // (M, K)
-  Matrix<Element const> b;  // (N, K)
-  Matrix<Element> c;        // (M, N)
-};
-
 // This thread's values in a window of a global matrix. Part indexes a row-major tile, Cols wide.
 template <class Part, int Cols, class Element>
 class GlobalView {
  public:
-  CUTE_DEVICE GlobalView(Matrix<Element> const& matrix, int row, int col, unsigned thread = threadIdx.x)
+  CUTE_DEVICE GlobalView(Matrix<Element> const& matrix, Corner corner, unsigned thread = threadIdx.x)
       : stride_(matrix.stride) {
-    row += Part::thread(thread) / Cols;
-    col += Part::thread(thread) % Cols;
-    first_ = matrix.data + row * stride_ + col;
+    int row = corner.row + Part::thread(thread) / Cols, col = corner.col + Part::thread(thread) % Cols;
+    first_ = matrix.row(corner.item, row) + col;
     rows_left_ = matrix.rows - row;
     cols_left_ = matrix.cols - col;
   }
 
   CUTE_DEVICE Element* operator()(int value) const { return first_ + row(value) * stride_ + col(value); }
 
-  // Row lengths are multiples of the vector width, so a vector is wholly inside or wholly outside.
-  CUTE_DEVICE bool contains(int value) const { return row(value) < rows_left_ && col(value) < cols_left_; }
-
-  CUTE_DEVICE void move_right() {
-    first_ += Cols;
-    cols_left_ -= Cols;
+  // In aligned rows a vector is wholly inside or wholly outside, and its first element tells which.
+  CUTE_DEVICE bool contains(int value, int element = 0) const {
+    return row(value) < rows_left_ && has_column(value, element);
   }
+  CUTE_DEVICE bool has_column(int value, int element = 0) const { return col(value) + element < cols_left_; }
+
+  CUTE_DEVICE void move_right() { first_ += Cols, cols_left_ -= Cols; }
+  CUTE_DEVICE void move_down(int rows) { first_ += rows * stride_, rows_left_ -= rows; }
 
  private:
   CUTE_DEVICE static int row(int value) { return Part::value(value) / Cols; }

@@ -23,7 +23,7 @@ class Rows {
   static constexpr int Count = Operand::FromGlobal::Count;
 
  public:
-  CUTE_DEVICE Rows(Matrix<Element const> const& matrix, int row) : view_(matrix, row, 0) {}
+  CUTE_DEVICE Rows(Matrix<Element const> const& matrix, int row, Item item) : view_(matrix, {row, 0, item}) {}
 
   CUTE_DEVICE void prefetch() const {
     CUTE_UNROLL
@@ -60,20 +60,21 @@ CUTE_DEVICE void tiny_gemm(Operands<typename Config::Element> args) {
   constexpr int Quads = 32 * MmaM * MmaN;
 
   // A tile may be smaller than one MMA, so the matrices are cut off where it ends.
-  Corner corner = TileOrder<Config::TileM, Config::TileN>(args.c.rows, args.c.cols)[blockIdx.x];
+  Corner corner = TileOrder<Config::TileM, Config::TileN>(args)[blockIdx.x];
   args.a.rows = args.c.rows = cute::min(args.c.rows, corner.row + Config::TileM);
   args.b.rows = args.c.cols = cute::min(args.c.cols, corner.col + Config::TileN);
-  Rows<typename Config::A, TileK, Element> tCrA(args.a, corner.row);
-  Rows<typename Config::B, TileK, Element> tCrB(args.b, corner.col);
+  Rows<typename Config::A, TileK, Element> tCrA(args.a, corner.row, corner.item);
+  Rows<typename Config::B, TileK, Element> tCrB(args.b, corner.col, corner.item);
 
   tCrB.prefetch();
   tCrA.prefetch();
   wait_for_previous_kernel();
   admit_next_kernel();
+  prefetch_bias<typename Config::C>(args, corner);
 
   float tCrC[MmaM * MmaN][4] = {};
   CUTE_NO_UNROLL
-  for (int k_left = args.a.cols; k_left > 0; k_left -= TileK) {
+  for (int k_left = args.k; k_left > 0; k_left -= TileK) {
     tCrB.load_next();
     tCrA.load_next();
     CUTE_UNROLL
@@ -94,7 +95,7 @@ CUTE_DEVICE void tiny_gemm(Operands<typename Config::Element> args) {
   __syncthreads();  // every warp's part is in place
   for (int quad = threadIdx.x; quad < Quads; quad += Config::Threads) {
     Quad total = add_parts<cute::min(Warps, 8)>(Warps, [&](int i) { return load_quad(parts + quad + i * Quads); });
-    store_direct<typename Config::C>(total.sums, args.c, corner, quad);
+    store_total<typename Config::C>(total, args, corner, quad);
   }
 }
 

@@ -3,6 +3,7 @@
 import pytest
 
 from cute_gemm.families import FAMILIES, parse_config
+from cute_gemm.problem import Form
 from cute_gemm.runtime.driver import read_gpu
 
 CLASSIC = "multistage_128x128x32_w2x2_s3_p32x32x16_aB3M3S3_bB3M3S3_cB2M3S3"
@@ -83,6 +84,20 @@ HALF_SUMS = [
 CONFIGS = [parse_config(name) for name in NAMES + HALF_SUMS]
 BY_FAMILY = {family: [config for config in CONFIGS if config.family == family] for family in FAMILIES}
 
+# Every layout, epilogue and alignment, on each path that it changes.
+FORMED = [
+    (CLASSIC, Form("fp16", "NT", False, "row")),
+    ("multistage_96x64x64_w2x2_s3_p32x16x16_aB3M3S3_bB3M3S3_cdirect", Form("bf16", "NT", True, "matrix")),
+    (LARGE, Form("bf16", "NT", True, "row")),
+    (LARGE, Form("fp16", "TN", False, "matrix")),
+    ("hopper_64x96x64_pingpong_s3_B3M3S3_c1x2x1_k1_b2_pdl2", Form("fp16", "TT", False, "none")),
+    ("hopper_128x24x32_single_s3_B1M3S3_c1x1x1_k1_b8", Form("bf16", "NT", False, "row")),
+    ("hopper_8x128x128_cooperative_swapped_s3_B3M3S3_c1x1x1_k1_b8_pdl0", Form("fp16", "NN", False, "row")),
+    (SPLIT, Form("bf16", "TT", False, "row")),
+    ("hopper_16x64x64_single_swapped_s4_B3M3S3_c1x1x2_k2_b8_pdl0_warm", Form("fp16", "TT", True, "matrix")),
+    (TINY, Form("bf16", "TN", False, "matrix")),
+]
+
 SHAPES = [
     (256, 256, 256),
     (10, 128, 64),  # fewer rows than a tile
@@ -103,6 +118,6 @@ def for_slow_tools(config, shape):
 def runnable(name):
     """The config, if this machine's GPU has what it needs."""
     config = parse_config(name)
-    if reason := config.rejection("fp16", read_gpu(0)):
+    if reason := config.rejection(Form(), read_gpu(0)):
         pytest.skip(reason)
     return config

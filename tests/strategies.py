@@ -57,6 +57,7 @@ def hopper_configs(draw):
         band=draw(st.integers(1, 16)),
         prefetch=draw(st.none() | st.integers(0, 16)),
         streams_b=draw(st.booleans()),
+        warms=draw(st.booleans()),
     )
 
 

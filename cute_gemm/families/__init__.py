@@ -35,7 +35,7 @@ def default_config(problem: Problem, gpu: Gpu) -> Config:
         config for family in FAMILIES.values() for config in islice(family.candidates(problem, gpu, Space()), 1)
     ]
     # On a GPU that no family supports, the first is kept for its reason.
-    usable = [config for config in firsts if not config.rejection(problem.dtype, gpu)] or firsts[:1]
+    usable = [config for config in firsts if not config.rejection(problem.form, gpu)] or firsts[:1]
     return min(usable, key=lambda config: estimate_us(config, problem, gpu))
 
 

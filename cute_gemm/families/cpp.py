@@ -5,8 +5,9 @@ from textwrap import indent
 from cutlass_library import DataType, DataTypeNames, DataTypeTag
 from pycute import Layout, coalesce
 
-from cute_gemm.layout.algebra import Partition
+from cute_gemm.layout.algebra import Partition, modes
 from cute_gemm.layout.notation import layout_cpp
+from cute_gemm.problem import Form
 
 DATA_TYPES = {"fp16": DataType.f16, "bf16": DataType.bf16, "fp32": DataType.f32}
 
@@ -34,13 +35,32 @@ def partition_alias(name: str, partition: Partition) -> str:
     return f"using {name} = Partition<\n    {threads},\n    {values}, {partition.width}>;"
 
 
-def epilogue_members(cols: int, registers: Layout, from_registers: Partition) -> list[str]:
-    """What epilogue.cuh needs of every family."""
+def epilogue_members(form: Form, cols: int, sums: Partition, registers: Layout, vectors: Partition) -> list[str]:
+    """What epilogue.cuh needs of every family. `sums` is in the accumulators' own order."""
     return [
         f"static constexpr int Cols = {cols};",
+        f"static constexpr bool Aligned = {cpp_bool(form.aligned)};",
+        f"static constexpr Addend Kind = Addend::{form.addend.capitalize()};",
+        *([] if form.addend == "none" else _addend_members(form, cols, sums)),
         f"using Registers = {layout_cpp(coalesce(registers))};",
-        partition_alias("FromRegisters", from_registers),
+        partition_alias("FromRegisters", vectors),
     ]
+
+
+def _addend_members(form: Form, cols: int, sums: Partition) -> list[str]:
+    pairs = sums.vectorized(2)[0]
+    extents, strides = zip(*modes(pairs.values), strict=True)
+    # Under one row for all, a step down the tile of C leads to no other addend.
+    steps = (
+        0 if form.addend == "row" and stride % cols == 0 else step
+        for stride, step in zip(strides, Layout(extents).stride, strict=True)
+    )
+    same = coalesce(Layout(extents, tuple(steps)))
+    return [partition_alias("Sums", pairs), f"using SameAddend = {layout_cpp(same)};"]
+
+
+def transposed_member(form: Form, operand: str) -> str:
+    return f"static constexpr bool Transposed = {cpp_bool(form.transposed(operand))};"
 
 
 def struct(name: str, members: list[str]) -> str:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 if TYPE_CHECKING:
     from cute_gemm.families.space import Space
     from cute_gemm.layout.banks import SharedAccess
-    from cute_gemm.problem import Problem
+    from cute_gemm.problem import Form, Problem
+    from cute_gemm.runtime.arguments import Entry, Launch, Operands
     from cute_gemm.runtime.gpu import Gpu
-    from cute_gemm.runtime.launch import Entry, Launch, Operands
 
 
 class Config(Protocol):
@@ -40,10 +40,10 @@ class Config(Protocol):
     def entries(self) -> tuple[Entry, ...]:
         """The kernels that one product launches, the main one first."""
 
-    def workspace_bytes(self, m: int, n: int) -> int: ...
+    def workspace_bytes(self, problem: Problem) -> int: ...
 
-    def rejection(self, dtype: str, gpu: Gpu) -> str | None:
-        """Why this config cannot multiply `dtype` on `gpu`, or None."""
+    def rejection(self, form: Form, gpu: Gpu) -> str | None:
+        """Why this config cannot be compiled for `form` and `gpu`, or None."""
 
     def __hash__(self) -> int: ...
 
@@ -62,8 +62,8 @@ class Family(Generic[C]):
     variations: Callable[[C, Problem, Gpu, Space], dict[str, list[C]]]
     estimate_us: Callable[[C, Problem, Gpu], float]
     shared_accesses: Callable[[C, Problem], list[SharedAccess]]
-    source: Callable[[C, str, Gpu], str]
-    declarations: Callable[[C, str], str]  # the config in CuTe's usual terms
-    launcher: Callable[[C], str]  # an exported kernel's host side
-    # Takes the workspace's address and the number of blocks that the device holds at once.
-    launch: Callable[[C, Operands, int, int], Launch]
+    source: Callable[[C, Form, Gpu], str]
+    declarations: Callable[[C, Form], str]  # the config in CuTe's usual terms
+    launcher: Callable[[C, Form], str]  # an exported kernel's host side
+    # The last argument is the number of blocks that the device holds at once.
+    launch: Callable[[C, Problem, Form, Operands, int], Launch]

@@ -6,14 +6,15 @@ from cute_gemm.families.cpp import epilogue_members
 from cute_gemm.layout.algebra import WARP, Partition, joined, split
 from cute_gemm.layout.banks import SharedAccess
 from cute_gemm.layout.swizzle import NO_SWIZZLE
-from cute_gemm.problem import VECTOR
+from cute_gemm.problem import VECTOR, Form
 
 
-def quad_members(sums: Partition, cols: int) -> list[str]:
+def quad_members(form: Form, sums: Partition, cols: int) -> list[str]:
     """The epilogue's config for the MMA's partition `sums`. Quad i of thread t has the index t + i * threads."""
     within, quads = split(sums.values, 4)
-    vectors, registers = Partition(joined(sums.threads, quads), within).vectorized(VECTOR)
-    return epilogue_members(cols, registers, vectors)
+    by_quad = Partition(joined(sums.threads, quads), within)
+    vectors, registers = by_quad.vectorized(VECTOR)
+    return epilogue_members(form, cols, by_quad, registers, vectors)
 
 
 def quad_accesses(quads: int, parts: int, *, remote: bool) -> list[SharedAccess]:

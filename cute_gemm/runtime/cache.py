@@ -4,6 +4,8 @@ import hashlib
 import os
 import uuid
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cute_gemm.runtime.compiler import Binary, compile_source, fingerprint
@@ -17,6 +19,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cute-gemm"
 
 
+@contextmanager
+def replaced(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the file's place at once: another process sees all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def compile_cached(source: str, arch: str, *, precompile_headers: bool = False) -> Binary:
     key = hashlib.sha256(f"{fingerprint()} {arch} {source}".encode()).hexdigest()[:32]
     entry = cache_folder() / f"kernels-v{FORMAT}" / f"{key}.zip"
@@ -27,13 +41,7 @@ def compile_cached(source: str, arch: str, *, precompile_headers: bool = False) 
         pass
 
     binary = compile_source(source, arch, precompile_headers=precompile_headers)
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    draft = entry.with_suffix(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with zipfile.ZipFile(draft, "w") as archive:
-            for name, content in (("gemm.cu", source), ("gemm.cubin", binary.cubin), ("ptxas.log", binary.log)):
-                archive.writestr(name, content)
-        draft.replace(entry)  # atomic, so another process sees a whole entry or none
-    finally:
-        draft.unlink(missing_ok=True)
+    with replaced(entry) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, content in (("gemm.cu", source), ("gemm.cubin", binary.cubin), ("ptxas.log", binary.log)):
+            archive.writestr(name, content)
     return binary

@@ -5,11 +5,12 @@ import shlex
 from pathlib import Path
 
 from cute_gemm.families import FAMILIES, Config
+from cute_gemm.problem import Form
 from cute_gemm.runtime.compiler import CUTLASS_HEADERS, TEMPLATES
 from cute_gemm.runtime.gpu import Gpu
 
 
-def standalone_source(config: Config, dtype: str, gpu: Gpu, file_name: str) -> str:
+def standalone_source(config: Config, form: Form, gpu: Gpu, file_name: str) -> str:
     family = FAMILIES[config.family]
     path = Path(file_name)
     # -arch=sm_90a would also make a plain sm_90 pass, which has no wgmma.
@@ -18,9 +19,9 @@ def standalone_source(config: Config, dtype: str, gpu: Gpu, file_name: str) -> s
     command += ["-shared", "-Xcompiler", "-fPIC", f"./{path.name}", "-o", f"lib{path.stem}.so"]
     comment = re.sub(r"[\x00-\x1f\\]", "?", shlex.join(command))  # a file's name must not end the comment
     return (
-        f"// {config.name}, {dtype}. Build with:\n//   {comment}\n"
+        f"// {config.name}, {form.dtype}, {form.layout}. Build with:\n//   {comment}\n"
         "// Any CUTLASS 4.2 include folder will do. Call launch_gemm, near the end of this file.\n\n"
-        + _inlined(f"{family.source(config, dtype, gpu)}\n{family.launcher(config)}", set())
+        + _inlined(f"{family.source(config, form, gpu)}\n{family.launcher(config, form)}", set())
     )
 
 

@@ -7,7 +7,7 @@ from cute_gemm.errors import UsageError
 from cute_gemm.families.multistage.config import MultistageConfig
 from cute_gemm.families.multistage.estimate import mma_clocks
 from cute_gemm.families.space import STAGES
-from cute_gemm.problem import extents_text
+from cute_gemm.problem import Form, extents_text
 from cute_gemm.runtime.gpu import Gpu
 from cute_gemm.study.answer import Answer, prose, table
 
@@ -75,7 +75,7 @@ def schedule(stages: int, steps: int, k_tiles: int, step_ns: float, latency_ns: 
 
 
 def explain_pipeline(config: MultistageConfig, gpu: Gpu, latency_ns: float) -> Answer:
-    if reason := config.rejection("fp16", gpu):
+    if reason := config.rejection(Form(), gpu):
         raise UsageError(reason)
     budgets = [Budget.of(replace(config, stages=stages), gpu) for stages in STAGES]
     chosen = budgets[STAGES.index(config.stages)]

@@ -4,17 +4,16 @@ import ctypes
 import shutil
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from cute_gemm.families import FAMILIES
-from cute_gemm.ops.tensors import as_matrix
+from cute_gemm.ops.geometry import call_of
+from cute_gemm.ops.tensors import span_bytes
+from cute_gemm.plan import PAD_ENTRY, PAD_SOURCE, Plan
 from cute_gemm.runtime.compiler import TEMPLATES
 from cute_gemm.runtime.gpu import Gpu
-from cute_gemm.runtime.launch import Operands
-from cute_gemm.runtime.tensor_map import TensorMap
 from tests.host import compile_for_host
 
 HERE = Path(__file__).parent
@@ -50,12 +49,17 @@ class Emulator:
     def __init__(self, folder):
         self.folder = folder
         compile_for_host((HERE / "shim.hpp").read_text(), folder / "shim.hpp.gch", *FLAGS, language="c++-header")
+        self.pad = self._library(PAD_SOURCE, [PAD_ENTRY])
 
-    def build(self, config, dtype, planted=None):
+    def build(self, config, form, planted=None):
         """`planted` is an (old, new) edit, made to a copy of the templates and the source."""
+        source = FAMILIES[config.family].source(config, form, Gpu.typical("sm_90"))
+        return EmulatedKernel(config, form, self._library(source, config.entries, planted), self.pad)
+
+    def _library(self, source, entries, planted=None):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         shutil.copytree(TEMPLATES, folder, dirs_exist_ok=True)
-        (folder / "gemm.cu").write_text(FAMILIES[config.family].source(config, dtype, Gpu.typical("sm_90")))
+        (folder / "gemm.cu").write_text(source)
         if planted:
             old, new = planted
             (path,) = [path for path in folder.iterdir() if old in path.read_text()]
@@ -63,37 +67,54 @@ class Emulator:
         for header in REPLACED_HEADERS:
             (folder / header).parent.mkdir(parents=True, exist_ok=True)
             (folder / header).write_text("")
-        source = '#include "gemm.cu"\n' + "".join(ENTRY.format(entry.name) for entry in config.entries)
+        source = '#include "gemm.cu"\n' + "".join(ENTRY.format(entry.name) for entry in entries)
         flags = (f"-I{folder}", *FLAGS, "-shared", "-iquote", self.folder, "-include", "shim.hpp")
-        return EmulatedKernel(config, compile_for_host(source, folder / "gemm.so", *flags))
+        return ctypes.CDLL(compile_for_host(source, folder / "gemm.so", *flags))
 
 
-def plain_tensor_map(data, stride, shape, box):
-    """`TmaDescriptor` of sm90.hpp."""
-    return TensorMap(data, stride, *shape, *box)
+def describe(mapping):
+    """`TmaDescriptor` of sm90.hpp, in place of the driver's encoding."""
+    fields = (mapping.matrix.data, mapping.matrix.cols, *np.ravel(mapping.dimensions), *mapping.box)
+    mapping.map[: len(fields)] = list(map(int, fields))
+
+
+def rights(tensors):
+    """`Region`s of machine.hpp: for each 2 bytes that a tensor spans, whether they are one of its elements."""
+    for tensor, *may in tensors:
+        owned = torch.zeros(span_bytes(tensor) // 2, dtype=torch.bool)
+        owned.as_strided(tensor.shape, tensor.stride()).fill_(True)
+        yield owned, (tensor.data_ptr(), 2 * len(owned), owned.data_ptr(), *may)
 
 
 class EmulatedKernel:
-    def __init__(self, config, library):
-        self.config, self.library = config, ctypes.CDLL(library)
+    def __init__(self, config, form, library, pad):
+        self.config, self.form, self.library, self.pad = config, form, library, pad
 
-    def __call__(self, a, b, c):
+    def __call__(self, a, b, c, addend=None, alpha=1, beta=1):
         """Returns the shared-memory accesses as rows of (thread, kind, bytes, address)."""
-        config = self.config
-        workspace = torch.full((1, 8 + config.workspace_bytes(*c.shape) // 2), torch.nan, dtype=c.dtype)
-        operands, capacity = Operands(*map(as_matrix, (a, b, c))), RESIDENT_CLUSTERS * config.entries[0].cluster
-        with patch("cute_gemm.families.hopper.grid.tensor_map", plain_tensor_map):
-            launch = FAMILIES[config.family].launch(config, operands, workspace.data_ptr(), capacity)
-        rights = ((a, 1, 0), (b, 1, 0), (c, 0, 1), (workspace[:, :-8], 1, 1))
-        regions = np.array([(t.data_ptr(), len(t), 2 * t.shape[1], 2 * t.stride(0), *may) for t, *may in rights])
-        traces = []
-        for entry, grid in zip(config.entries, launch.grids, strict=True):
-            emulate = self.library[f"emulate_{entry.name}"]
+        entries = self.config.entries
+        call = call_of(a, b.mT, c, addend, scaled=alpha != 1)
+        plan = Plan(self.config, self.form, call, RESIDENT_CLUSTERS * entries[0].cluster)
+        workspace = torch.full((max(1, plan.workspace_bytes // 2),), torch.nan, dtype=c.dtype)
+        plan.bind(*(0 if t is None else t.data_ptr() for t in (a, b, c, addend, workspace)), alpha, beta)
+        for mapping in plan.launch.mappings:
+            describe(mapping)
+        tensors = [(a, 1, 0), (b, 1, 0), (c, 0, 1), (workspace, 1, 1), *[(addend, 1, 0)] * (addend is not None)]
+        _kept, regions = zip(*rights(tensors), strict=True)
+        regions = np.array(regions)
+
+        def run(library, entry, grid, arguments):
+            emulate = library[f"emulate_{entry.name}"]
             emulate.restype = Outcome
-            fields = (ctypes.addressof(launch.arguments), regions.ctypes.data, len(regions), *grid, entry.threads)
-            outcome = emulate((ctypes.c_int64 * 9)(*fields, entry.shared_bytes, entry.cluster, entry.dependent))
+            fields = (ctypes.addressof(arguments), regions.ctypes.data, len(regions), *grid, entry.threads)
+            outcome = emulate((ctypes.c_int64 * 9)(*fields, entry.shared_bytes, entry.cluster, entries[0].dependent))
             if outcome.fault:
                 raise KernelFaultError(outcome.fault.decode())
-            if outcome.length:
-                traces.append(np.ctypeslib.as_array(outcome.trace, (outcome.length, 4)).copy())
-        return np.concatenate([np.empty((0, 4), int), *traces])
+            if not outcome.length:
+                return np.empty((0, 4), int)
+            return np.ctypeslib.as_array(outcome.trace, (outcome.length, 4)).copy()
+
+        if plan.padded_vectors:
+            run(self.pad, PAD_ENTRY, (plan.pad_blocks(RESIDENT_CLUSTERS), 1), plan.paddings)
+        steps = zip(entries, plan.launch.grids, strict=True)
+        return np.concatenate([run(self.library, entry, grid, plan.launch.arguments) for entry, grid in steps])

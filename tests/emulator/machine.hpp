@@ -33,7 +33,9 @@ enum Kind { CpAsync, Ldmatrix, Load, Store, Stmatrix };
 
 struct Region {
   char const* data;
-  int64_t rows, row_bytes, stride_bytes, readable, writable;
+  int64_t bytes;
+  bool const* owned;  // for each 2 bytes, since other tensors may lie between its elements
+  int64_t readable, writable;
 };
 
 struct SharedAccess {
@@ -160,9 +162,8 @@ inline bool touch_global(void const* pointer, int bytes, bool write) {
   bool inside = false;
   for (Region const* region = launch.regions; region < launch.regions + launch.region_count; ++region) {
     int64_t offset = static_cast<char const*>(pointer) - region->data;
-    inside |= offset >= 0 && offset / region->stride_bytes < region->rows &&
-              offset % region->stride_bytes + bytes <= region->row_bytes &&
-              (write ? region->writable : region->readable);
+    if (offset < 0 || offset + bytes > region->bytes || !(write ? region->writable : region->readable)) continue;
+    inside |= !memchr(region->owned + offset / 2, 0, bytes / 2);
   }
   return require(inside, write ? "a write outside the output" : "a read outside the operands") &&
          require(uintptr_t(pointer) % bytes == 0, "a misaligned access to global memory") &&

@@ -3,6 +3,8 @@
 #define UniversalCopy GpuUniversalCopy
 #define SM75_U32x2_LDSM_N GpuLdmatrix2
 #define SM75_U32x4_LDSM_N GpuLdmatrix4
+#define SM75_U16x4_LDSM_T GpuLdmatrix2T
+#define SM75_U16x8_LDSM_T GpuLdmatrix4T
 #define SM80_CP_ASYNC_CACHEGLOBAL_ZFILL GpuCpAsync
 #define cp_async_fence gpu_cp_async_fence
 #define cp_async_wait gpu_cp_async_wait
@@ -20,6 +22,8 @@
 #undef UniversalCopy
 #undef SM75_U32x2_LDSM_N
 #undef SM75_U32x4_LDSM_N
+#undef SM75_U16x4_LDSM_T
+#undef SM75_U16x8_LDSM_T
 #undef SM80_CP_ASYNC_CACHEGLOBAL_ZFILL
 #undef cp_async_fence
 #undef cp_async_wait
@@ -40,6 +44,7 @@
 #define __launch_bounds__(...)
 
 inline void __syncthreads() { machine::meet(machine::block().everyone, machine::launch.threads); }
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, int bits) { return (uint64_t(high) << 32 | low) >> bits; }
 
 namespace cute {
 
@@ -71,21 +76,27 @@ void cp_async_wait() {
   machine::self().copies.wait(Pending);
 }
 
-template <int Matrices>
+template <int Matrices, bool Transposed>
 struct Ldmatrix {
   using DRegisters = uint32_t[Matrices];
 
   template <class... Registers>
   static void copy(uint128_t const& row, Registers&... registers) {
-    auto& rows = machine::next_exchange<uint32_t[32][4]>();
+    auto& rows = machine::next_exchange<uint16_t[32][8]>();
     int lane = machine::lane(), matrix = 0;
     if (machine::touch_shared(&row, 16, machine::Ldmatrix, 4 * Matrices)) memcpy(rows[lane], &row, 16);
     machine::meet_warp();
-    ((registers = rows[8 * matrix++ + lane / 4][lane % 4]), ...);
+    auto element = [&](int i) -> uint32_t {
+      int r = lane / 4, c = 2 * (lane % 4) + i;
+      return Transposed ? rows[8 * matrix + c][r] : rows[8 * matrix + r][c];
+    };
+    ((registers = element(0) | element(1) << 16, ++matrix), ...);
   }
 };
-using SM75_U32x2_LDSM_N = Ldmatrix<2>;
-using SM75_U32x4_LDSM_N = Ldmatrix<4>;
+using SM75_U32x2_LDSM_N = Ldmatrix<2, false>;
+using SM75_U32x4_LDSM_N = Ldmatrix<4, false>;
+using SM75_U16x4_LDSM_T = Ldmatrix<2, true>;
+using SM75_U16x8_LDSM_T = Ldmatrix<4, true>;
 
 // The fragments of mma.m16n8k16, written from the PTX manual and not from CuTe's layouts.
 template <class Element>

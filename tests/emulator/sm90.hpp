@@ -16,6 +16,7 @@ inline void* __cluster_map_shared_rank(void* pointer, unsigned rank) { return ma
 namespace cute_gemm {
 inline void wait_for_previous_kernel() { machine::block().waited = true; }
 inline void admit_next_kernel() {}
+inline void prefetch_into_l1(void const* at) { machine::touch_global(at, 2, false); }
 inline void prefetch_into_l2(void const*) {}
 inline uint32_t host_smem_address(void const* pointer) { return machine::rank << 24 | machine::address_of(pointer); }
 }  // namespace cute_gemm
@@ -79,21 +80,29 @@ inline void cluster_sync() { cluster_arrive_relaxed(), cluster_wait(); }
 // TMA and wgmma XOR the 16-byte chunk of an address with its 128-byte line, over a span of bytes.
 inline int64_t swizzled(int64_t address, int span) { return address ^ (address >> 3 & (span - 16)); }
 
+struct Place {
+  int col, row, inner, outer;
+};
+
 // Filled in by emulator.py, in place of the driver's encoding.
 struct alignas(64) TmaDescriptor {
   uint16_t* data;
-  int64_t stride, rows, cols, box_rows, box_cols, unused[10];
+  int64_t cols, rows, stride, inner, inner_step, outer, outer_step, box_rows, box_cols, unused[6];
 
   int bytes() const { return 2 * box_rows * box_cols; }
-  bool fits(void const* box) const { return machine::reach_shared(box, bytes(), std::max<int>(128, 16 * box_cols)); }
+  bool fits(void const* box) const {
+    return machine::require((stride | inner_step | outer_step) % 8 == 0, "a tensor map with a misaligned stride") &&
+           machine::reach_shared(box, bytes(), std::max<int>(128, 16 * box_cols));
+  }
 
   // Calls `move` with each element of a box in shared memory, and its twin in the matrix or null.
   template <class Move>
-  void for_each(void const* box, int col, int row, Move move) const {
+  void for_each(void const* box, Place at, Move move) const {
+    uint16_t* item = at.inner < inner && at.outer < outer ? data + at.inner * inner_step + at.outer * outer_step : 0;
     for (int64_t i = 0; i < box_rows * box_cols; ++i) {
-      int64_t r = row + i / box_cols, c = col + i % box_cols;
+      int64_t r = at.row + i / box_cols, c = at.col + i % box_cols;
       char* shared = machine::owner(box).memory + swizzled(machine::address_of(box) + 2 * i, 2 * box_cols);
-      move(*reinterpret_cast<uint16_t*>(shared), r < rows && c < cols ? data + r * stride + c : nullptr);
+      move(*reinterpret_cast<uint16_t*>(shared), item && r < rows && c < cols ? item + r * stride + c : nullptr);
     }
   }
 };
@@ -104,37 +113,40 @@ namespace TMA {
 enum class CacheHintSm90 : uint64_t { EVICT_NORMAL, EVICT_FIRST };
 }
 
-struct SM90_TMA_LOAD_2D {
+struct SM90_TMA_LOAD_4D {
   struct PREFETCH {
-    static void copy(TmaDescriptor const*, int, int) {}
+    static void copy(TmaDescriptor const*, int, int, int, int) {}
   };
 
-  static void copy(TmaDescriptor const* map, uint64_t* barrier, uint64_t, void* box, int col, int row) {
+  template <class... At>
+  static void copy(TmaDescriptor const* map, uint64_t* barrier, uint64_t, void* box, At... at) {
     if (!map->fits(box) || !machine::touch_global(map->data, 16, false)) return;
     memset(box, machine::Poison, map->bytes());
     machine::in_flight.push_back([=, map = *map] {
-      map.for_each(box, col, row, [](uint16_t& shared, uint16_t* global) { shared = global ? *global : 0; });
+      map.for_each(box, {at...}, [](uint16_t& shared, uint16_t* global) { shared = global ? *global : 0; });
       reinterpret_cast<cutlass::arch::ClusterTransactionBarrier*>(barrier)->update(0, -map.bytes());
     });
   }
 };
 
-struct SM90_TMA_LOAD_MULTICAST_2D {
-  static void copy(TmaDescriptor const* map, uint64_t* barrier, uint16_t ranks, uint64_t, void* box, int col, int row) {
+struct SM90_TMA_LOAD_MULTICAST_4D {
+  template <class... At>
+  static void copy(TmaDescriptor const* map, uint64_t* barrier, uint16_t ranks, uint64_t, void* box, At... at) {
     for (unsigned rank = 0; rank < 16; ++rank) {
       if (ranks >> rank & 1) {
-        SM90_TMA_LOAD_2D::copy(map, machine::in_block(barrier, rank), 0, machine::in_block(box, rank), col, row);
+        SM90_TMA_LOAD_4D::copy(map, machine::in_block(barrier, rank), 0, machine::in_block(box, rank), at...);
       }
     }
   }
 };
 
-struct SM90_TMA_STORE_2D {
-  static void copy(TmaDescriptor const* map, void const* box, int col, int row) {
+struct SM90_TMA_STORE_4D {
+  template <class... At>
+  static void copy(TmaDescriptor const* map, void const* box, At... at) {
     for (int i = 0; i < 32; ++i) machine::require(!(&machine::self() - machine::lane())[i].unfenced, "no proxy fence");
     if (!map->fits(box) || !machine::touch_global(map->data, 16, true)) return;
     machine::self().stores.add([=, map = *map] {
-      map.for_each(box, col, row, [](uint16_t& shared, uint16_t* global) { global && (*global = shared); });
+      map.for_each(box, {at...}, [](uint16_t& shared, uint16_t* global) { global && (*global = shared); });
     });
   }
 };
@@ -182,18 +194,25 @@ void warpgroup_wait() {
 
 namespace SM90::GMMA {
 
-enum class Major { K };
+enum class Major { K, MN };
 enum class ScaleOut { Zero, One };
 
 // It reads shared memory, and writes its sums, only at the wait that covers it.
-template <class Element, int N>
+template <class Element, int N, Major Left, Major Right>
 struct Wgmma {
   using CRegisters = float[N / 2];
 
+  template <Major Order>
   static void read_row(uint64_t descriptor, int row, float* values) {
     auto field = [&](int bit) { return 16 * int64_t(descriptor >> bit & 0x3fff); };
     int mode = descriptor >> 62, span = mode ? 256 >> mode : 16;
-    for (int half = 0; half < 2; ++half) {
+    for (int k = 0; k < 16 && Order == Major::MN; ++k) {
+      int64_t address = field(0) + 2 * row % span + 2 * row / span * field(mode ? 16 : 32);
+      address += k % 8 * span + k / 8 * field(mode ? 32 : 16);
+      auto* element = reinterpret_cast<Element*>(machine::block().memory + swizzled(address, span));
+      values[k] = address + 2 <= machine::launch.shared_bytes ? float(*element) : NAN;
+    }
+    for (int half = 0; half < 2 && Order == Major::K; ++half) {
       int64_t address = field(0) + row / 8 * field(32) + row % 8 * span + half * (mode ? 16 : field(16));
       auto* elements = reinterpret_cast<Element*>(machine::block().memory + swizzled(address, span));
       if (!machine::reach_shared(elements, 16, 16)) return;
@@ -206,9 +225,10 @@ struct Wgmma {
     bool add = (rest, ...) == ScaleOut::One;
     machine::self().mmas.add([=, sums = &first] {
       float a[2][16], b[16];
-      for (int i = 0; i < 2; ++i) read_row(left, threadIdx.x % 128 / 32 * 16 + machine::lane() / 4 + 8 * i, a[i]);
+      int row = threadIdx.x % 128 / 32 * 16 + machine::lane() / 4;
+      for (int i = 0; i < 2; ++i) read_row<Left>(left, row + 8 * i, a[i]);
       for (int j = 0; j < N / 4; ++j) {
-        read_row(right, j / 2 * 8 + 2 * (machine::lane() % 4) + j % 2, b);
+        read_row<Right>(right, j / 2 * 8 + 2 * (machine::lane() % 4) + j % 2, b);
         for (int i = 0; i < 2; ++i) {
           float& sum = sums[j / 2 * 4 + 2 * i + j % 2];
           if (!add) sum = 0;
@@ -219,11 +239,11 @@ struct Wgmma {
   }
 };
 
-#define WIDTH(N)                                            \
-  template <Major, Major>                                   \
-  using MMA_64x##N##x16_F32F16F16_SS = Wgmma<half_t, N>;    \
-  template <Major, Major>                                   \
-  using MMA_64x##N##x16_F32BF16BF16_SS = Wgmma<bfloat16_t, N>;
+#define WIDTH(N)                                                  \
+  template <Major L, Major R>                                     \
+  using MMA_64x##N##x16_F32F16F16_SS = Wgmma<half_t, N, L, R>;    \
+  template <Major L, Major R>                                     \
+  using MMA_64x##N##x16_F32BF16BF16_SS = Wgmma<bfloat16_t, N, L, R>;
 WIDTH(8) WIDTH(16) WIDTH(24) WIDTH(32) WIDTH(48) WIDTH(64) WIDTH(96) WIDTH(128) WIDTH(144) WIDTH(192) WIDTH(256)
 
 }  // namespace SM90::GMMA

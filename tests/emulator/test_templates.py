@@ -1,6 +1,7 @@
 """Every family's template, unchanged, against torch.matmul on the CPU."""
 
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from cute_gemm import Problem
 from cute_gemm.families import parse_config
 from cute_gemm.layout.banks import phase_wavefronts
+from cute_gemm.problem import Form
 from tests.emulator.emulator import Emulator, KernelFaultError
-from tests.samples import CLASSIC, HALF_SUMS, LARGE, NAMES, PING_PONG, SHAPES, SPLIT, TINY, for_slow_tools
+from tests.operands import cases_in_form, expected, scattered
+from tests.samples import CLASSIC, FORMED, HALF_SUMS, LARGE, NAMES, PING_PONG, SHAPES, SPLIT, TINY, for_slow_tools
 from tuner.counters.comparison import Counters, compare
 from tuner.counters.ncu import Counted, Profile
 from tuner.measure.check import check, random_operands
@@ -27,8 +30,8 @@ IN_MULTISTAGE = {
     "no barrier before the epilogue's loads": ("__syncthreads();  // a row", "//", WRONG),
     "no barrier after the epilogue's loads": ("__syncthreads();  // the next round", "//", WRONG),
     "a reader with another swizzle": ("typename Operand::Swizzle> view_", "Swizzle<2, 3, 3>> view_", WRONG),
-    "a load past the edge": ("from.contains(v)", "true", "a read outside the operands"),
-    "a store past the edge": ("if (tRgC.contains(value))", "", "a write outside the output"),
+    "a load past the edge": ("from_.contains(v)", "true", "a read outside the operands"),
+    "a store past the edge": ("if (tCgC.contains(value))", "", "a write outside the output"),
 }
 PLANTED = {bug: (CLASSIC, *edit) for bug, edit in IN_MULTISTAGE.items()} | {
     "a slot released while wgmma reads it": (LARGE, "warpgroup_wait<1>();", "warpgroup_wait<2>();", WRONG),
@@ -51,11 +54,12 @@ OTHER_SWIZZLE = ("cute::Swizzle<3, 3, 3>", "cute::Swizzle<1, 3, 3>")
 def kernel(tmp_path_factory):
     """Builds ahead on every core, in the order of the tests."""
     emulator = Emulator(tmp_path_factory.mktemp("emulator"))
-    edits = [(name, "fp16", (old, new)) for name, old, new, _ in PLANTED.values()]
-    wanted = [*((*case, None) for case in CASES), *edits, (CLASSIC, "fp16", OTHER_SWIZZLE)]
+    edits = [(name, Form(), (old, new)) for name, old, new, _ in PLANTED.values()]
+    wanted = [(name, Form(dtype), None) for name, dtype in CASES]
+    wanted += [*((*case, None) for case in FORMED), *edits, (CLASSIC, Form(), OTHER_SWIZZLE)]
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     builds = {key: pool.submit(emulator.build, parse_config(key[0]), *key[1:]) for key in wanted}
-    yield lambda name, dtype="fp16", planted=None: builds[name, dtype, planted].result()
+    yield lambda name, form=None, planted=None: builds[name, form or Form(), planted].result()
     pool.shutdown(cancel_futures=True)
 
 
@@ -96,14 +100,34 @@ def against_the_model(kernel, dtype="fp16"):
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_the_kernel_agrees_with_torch_matmul(kernel, name, dtype):
     for shape in SHAPES:
-        assert fault(kernel(name, dtype), shape, dtype) is None, shape
+        assert fault(kernel(name, Form(dtype)), shape, dtype) is None, shape
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_the_addresses_it_touches_cost_what_the_bank_model_says(kernel, name, dtype):
-    rows = against_the_model(kernel(name, dtype), dtype)
-    assert len(rows) or parse_config(name).workspace_bytes(1, 1)  # slices go from registers to the workspace
+    rows = against_the_model(kernel(name, Form(dtype)), dtype)
+    assert len(rows) or parse_config(name).workspace_bytes(
+        Problem(1, 8, 8)
+    )  # slices go from registers to the workspace
     assert rows["equal"].all(), rows
+
+
+@pytest.mark.parametrize(("name", "form"), FORMED)
+def test_every_form_is_exact_on_odd_sizes_and_batches(kernel, name, form):
+    alpha = 1 if form.addend == "none" else 2
+    for a, b, c, addend in cases_in_form(parse_config(name), form, "cpu"):
+        kernel(name, form)(a, b, c, addend, alpha, -0.5)
+        assert torch.equal(c, expected(a, b.mT, addend, alpha, -0.5)), c.shape
+
+
+def test_any_strides_are_padded_without_a_look_outside_the_operands(kernel):
+    rng, (name, form) = random.Random(0), FORMED[-1]
+    for _ in range(60):
+        batch, m, n, k = rng.randint(1, 3), rng.randint(2, 9), rng.randint(1, 20), rng.choice([1, 8, 24, 41, 67, 72])
+        a, b = (scattered(rng, (batch, rows, k), torch.bfloat16, "cpu") for rows in (m, n))
+        addend, c = scattered(rng, (m, n), a.dtype, "cpu", expand=False), a.new_empty(batch, m, n)
+        kernel(name, form)(a, b, c, addend)
+        assert torch.equal(c, expected(a, b.mT, addend))
 
 
 @pytest.mark.parametrize("bug", PLANTED)

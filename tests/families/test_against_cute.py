@@ -11,6 +11,7 @@ from cute_gemm.families import parse_config
 from cute_gemm.families.multistage.declarations import declarations
 from cute_gemm.families.multistage.plan import epilogue_plan, operand_plan
 from cute_gemm.layout.algebra import row_major
+from cute_gemm.problem import Form
 from tests.host import compile_for_host
 from tests.samples import CLASSIC
 
@@ -41,7 +42,7 @@ def program(index, config):
             f'DUMP("{index}:to_shared-C", RegistersToShared, partition_D, {shared}, 2);',
             f'DUMP("{index}:from_shared-C", SharedToGlobal, partition_S, {shared}, {staging.from_shared.width});',
         ]
-    return "\n".join([f"namespace config{index} {{", declarations(config, "fp16"), "void run() {", *dumps, "}}"])
+    return "\n".join([f"namespace config{index} {{", declarations(config, Form()), "void run() {", *dumps, "}}"])
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_partitions_equal_cutes_element_for_element(cute, index, name):
     m, n, k = config.tile
     ours = {"mma-C": config.mma.partition("C", row_major(m, n)).offsets()}
     for operand, rows in (("A", m), ("B", n)):
-        plan = operand_plan(config, operand)
+        plan = operand_plan(config, operand, Form())
         ours[f"mma-{operand}"] = config.mma.partition(operand, row_major(rows, k)).offsets()
         ours[f"from_global-{operand}"] = plan.from_global.offsets()
         ours[f"to_shared-{operand}"] = plan.swizzle(plan.to_shared.offsets())

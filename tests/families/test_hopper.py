@@ -13,10 +13,12 @@ from cute_gemm.families.hopper import HOPPER
 from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_partition
 from cute_gemm.gemm import build
 from cute_gemm.layout.algebra import offsets
+from cute_gemm.layout.swizzle import Swizzle
+from cute_gemm.problem import LAYOUTS, Form
 from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.gpu import Gpu
 from tests.host import compile_for_host
-from tests.samples import HOPPER_NAMES, LARGE, TINY
+from tests.samples import FORMED, HOPPER_NAMES, LARGE, TINY
 from tests.strategies import hopper_configs, tiny_configs
 
 H100 = Gpu.typical("sm_90")
@@ -55,20 +57,20 @@ def test_a_name_round_trips_and_needs_no_quotes(config):
     ],
 )
 def test_an_invalid_config_gives_its_reason(name, old, new, cause):
-    assert cause in parse_config(name.replace(old, new)).rejection("fp16", H100)
+    assert cause in parse_config(name.replace(old, new)).rejection(Form(), H100)
 
 
 @pytest.mark.parametrize(
     ("name", "arch", "cause"), [(LARGE, "sm_100", "only on sm_90"), (TINY, "sm_89", "dependent launch needs sm_90")]
 )
 def test_another_architecture_is_refused(name, arch, cause):
-    assert cause in parse_config(name).rejection("fp16", Gpu.typical(arch))
+    assert cause in parse_config(name).rejection(Form(), Gpu.typical(arch))
 
 
 @filtered
 @given(hopper_configs())
 def test_each_element_has_one_sum_and_lies_in_one_stored_box(config):
-    assume(config.rejection("fp16", H100) is None)
+    assume(config.rejection(Form(), H100) is None)
     m, n, _ = config.tile
     copies = config.consumers // config.sharers  # in ping-pong, each warpgroup has a whole tile
     assert np.bincount(sums_partition(config).offsets().ravel()).tolist() == [copies] * (m * n)
@@ -82,31 +84,34 @@ def test_each_element_has_one_sum_and_lies_in_one_stored_box(config):
 
 
 @filtered
-@given(hopper_configs())
-def test_no_valid_config_has_a_bank_conflict(config):
-    assume(config.rejection("fp16", H100) is None)
-    assert {access.cost().ways for access in HOPPER.shared_accesses(config, Problem(8, 8, 8))} == {1}
+@given(hopper_configs(), st.sampled_from(LAYOUTS), st.sampled_from([8, 9]))
+def test_no_valid_config_has_a_bank_conflict(config, layout, n):
+    problem = Problem(8, n, 8, layout=layout)
+    assume(config.rejection(problem.form, H100) is None)
+    assert {access.cost().ways for access in HOPPER.shared_accesses(config, problem)} == {1}
 
 
 def test_the_declarations_compile_and_cute_lays_out_what_python_does(tmp_path):
     source = "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n#include <cute/tensor.hpp>\n"
-    for index, config in enumerate(map(parse_config, HOPPER_NAMES[:6] + HOPPER_NAMES[11:13])):
-        rows, k = config.sides[1] - 3, config.tile[2] - 7
-        offset = config.swizzle(shared_layout(config, config.sides[1])(rows, k))
+    cases = [(name, Form("bf16")) for name in HOPPER_NAMES[:6] + HOPPER_NAMES[11:13]] + FORMED[2:7:2]
+    for index, (name, form) in enumerate(cases):
+        config = parse_config(name)
+        rows, k, right = config.sides[1] - 3, config.tile[2] - 7, config.left_and_right[1]
+        offset = Swizzle.for_rows(config.load_box(form, right)[1], 2)(shared_layout(config, form, right)(rows, k))
         source += f"""namespace case{index} {{
-            {HOPPER.declarations(config, "bf16")}
+            {HOPPER.declarations(config, form)}
             static_assert(size(TiledMma{{}}) == {128 * config.sharers});
             using Swizzled = decltype(as_position_independent_swizzle_layout(SmemLayoutB{{}}));
             static_assert(Swizzled{{}}({rows}, {k}, 0) == {offset});
         }}\n"""
-    source += f"namespace tiny {{ {FAMILIES['tiny'].declarations(parse_config(TINY), 'fp16')} }}"
+    source += f"namespace tiny {{ {FAMILIES['tiny'].declarations(parse_config(TINY), Form())} }}"
     assert compile_for_host(source, tmp_path / "declarations.o", "-c").exists()
 
 
 def test_every_compiled_parameter_changes_the_machine_code_and_no_other_does():
     def cubins(*changes):
         names = ["hopper_128x128x64_cooperative_s4_B3M3S3_c1x1x1_k1_b8_pdl4".replace(*change) for change in changes]
-        return {build(parse_config(name), "fp16", H100, precompile_headers=True).cubin for name in names}
+        return {build(parse_config(name), Form(), H100, precompile_headers=True).cubin for name in names}
 
     changes = [("", ""), ("B3M", "B2M"), ("s4", "s3"), ("cooperative", "pingpong"), ("_s4", "_swapped_s4")]
     changes += [("c1x1", "c2x1"), ("x128x", "x64x"), ("k1", "k2")]
@@ -115,7 +120,7 @@ def test_every_compiled_parameter_changes_the_machine_code_and_no_other_does():
 
 
 def test_a_serialised_wgmma_is_a_failed_build():
-    source = HOPPER.source(parse_config("hopper_128x128x64_single_s4_B3M3S3_c1x1x1_k1_b8"), "fp16", H100)
+    source = HOPPER.source(parse_config("hopper_128x128x64_single_s4_B3M3S3_c1x1x1_k1_b8"), Form(), H100)
     with pytest.raises(CompileError, match=r"^\(C75..\).*serialized"):
         compile_source(
             source.replace("Config::Threads, 1)", "Config::Threads, 3)"), H100.target, precompile_headers=True
@@ -124,7 +129,7 @@ def test_a_serialised_wgmma_is_a_failed_build():
 
 def test_warpgroups_that_trade_registers_start_with_all_there_are():
     """With fewer, setmaxnreg would wait for ever."""
-    assert build(parse_config(LARGE), "fp16", H100, precompile_headers=True).registers == 168
+    assert build(parse_config(LARGE), Form(), H100, precompile_headers=True).registers == 168
 
 
 def test_variations_change_one_factor_each():
@@ -141,4 +146,4 @@ def test_variations_change_one_factor_each():
 def test_every_family_leads_with_a_config_that_runs(m, n, k, ragged):
     problem = Problem(2**m + ragged, 2**n + 8 * ragged, 2**k + 8 * ragged)
     for family in FAMILIES.values():
-        assert next(family.candidates(problem, H100, Space())).rejection("fp16", H100) is None
+        assert next(family.candidates(problem, H100, Space())).rejection(Form(), H100) is None

@@ -11,7 +11,7 @@ from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.families.multistage.plan import epilogue_plan, operand_plan
 from cute_gemm.layout.algebra import offsets, row_major
 from cute_gemm.layout.banks import Conflicts
-from cute_gemm.problem import Problem
+from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import TYPICAL, Gpu
 from tests.samples import CLASSIC, HALF_SUMS, MULTISTAGE_NAMES
 from tests.strategies import configs
@@ -30,7 +30,7 @@ def test_a_name_round_trips_and_needs_no_quotes(config):
 def test_the_samples_are_spelled_canonically_and_run_on_every_architecture(name):
     config = parse_config(name)
     assert config.name == name
-    assert [config.rejection("fp16", gpu) for gpu in TYPICAL.values()] == [None] * len(TYPICAL)
+    assert [config.rejection(Form(), gpu) for gpu in TYPICAL.values()] == [None] * len(TYPICAL)
 
 
 @pytest.mark.parametrize("name", ["", "hopper_1", "multistage_128x128", f"{CLASSIC}\n#error", CLASSIC + "x"])
@@ -55,11 +55,11 @@ def test_a_bad_name_is_refused(name):
     ],
 )
 def test_an_invalid_config_gives_its_reason(old, new, cause):
-    assert cause in parse_config(CLASSIC.replace(old, new)).rejection("fp16", Gpu.typical("sm_86"))
+    assert cause in parse_config(CLASSIC.replace(old, new)).rejection(Form(), Gpu.typical("sm_86"))
 
 
 def test_fp16_sums_need_fp16_operands():
-    assert "only for fp16" in parse_config(HALF_SUMS[0]).rejection("bf16", H100)
+    assert "only for fp16" in parse_config(HALF_SUMS[0]).rejection(Form("bf16"), H100)
 
 
 def elements(partition):
@@ -69,10 +69,10 @@ def elements(partition):
 @filtered
 @given(configs())
 def test_copies_touch_each_element_exactly_once(config):
-    assume(config.rejection("fp16", H100) is None)
+    assume(config.rejection(Form(), H100) is None)
     m, n, k = config.tile
     for operand, rows, readers in (("A", m, config.mma.warps[1]), ("B", n, config.mma.warps[0])):
-        plan = operand_plan(config, operand)
+        plan = operand_plan(config, operand, Form())
         assert sorted(elements(plan.from_global)) == sorted(elements(plan.to_shared)) == list(range(rows * k))
         assert set(np.bincount(elements(plan.from_shared))) == {readers * 4 // plan.matrices}
     epilogue = epilogue_plan(config)
@@ -83,7 +83,7 @@ def test_copies_touch_each_element_exactly_once(config):
 @filtered
 @given(configs())
 def test_the_epilogue_sends_each_sum_to_its_own_place(config):
-    assume(config.rejection("fp16", H100) is None)
+    assume(config.rejection(Form(), H100) is None)
     plan = epilogue_plan(config)
     homes = config.mma.partition("C", row_major(*config.tile[:2])).offsets()[offsets(plan.registers)]
     sent = homes.reshape(-1, plan.from_registers.values.size(), plan.from_registers.width, config.threads)
@@ -99,7 +99,7 @@ def test_the_epilogue_sends_each_sum_to_its_own_place(config):
 @filtered
 @given(configs())
 def test_thread_and_value_offsets_share_no_bits_as_the_templates_assume(config):
-    assume(config.rejection("fp16", H100) is None)
+    assume(config.rejection(Form(), H100) is None)
     for access in MULTISTAGE.shared_accesses(config, Problem(8, 8, 8)):
         threads, values = offsets(access.partition.threads), offsets(access.partition.values)
         assert np.bitwise_or.reduce(threads) & np.bitwise_or.reduce(values) == 0
@@ -109,7 +109,7 @@ def test_thread_and_value_offsets_share_no_bits_as_the_templates_assume(config):
 @pytest.mark.parametrize("shape", [(1, 8, 8), (81920, 256, 256), (16, 4096, 4096)])
 def test_the_default_config_is_valid_conflict_free_and_sums_in_fp32(gpu, shape):
     config = default_config(Problem(*shape), gpu)
-    assert config.rejection("fp16", gpu) is None
+    assert config.rejection(Form(), gpu) is None
     assert config.accumulator == "fp32"
     assert Conflicts.of(FAMILIES[config.family].shared_accesses(config, Problem(*shape))).ways == 1
 

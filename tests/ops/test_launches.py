@@ -9,6 +9,7 @@ import cute_gemm
 from cute_gemm.families import FAMILIES, parse_config
 from cute_gemm.gemm import Gemm, build
 from cute_gemm.ops.tensors import multiply
+from cute_gemm.problem import Form
 from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.driver import read_gpu
 from tests.samples import HOPPER_NAMES, SPLIT, TINY, TINY_NAMES, runnable
@@ -20,7 +21,7 @@ SIDE, LINKS = 520, 24
 
 def loaded(name):
     config = runnable(name)
-    return partial(multiply, Gemm(config, build(config, "fp16", read_gpu(0), precompile_headers=True), 0))
+    return partial(multiply, Gemm(config, Form(), build(config, Form(), read_gpu(0), precompile_headers=True), 0))
 
 
 def chain_is_right(product, role):
@@ -51,8 +52,8 @@ def test_a_dependent_launch_reads_what_the_one_before_wrote(name, role):
 def test_without_the_wait_the_chain_goes_wrong(name):
     config, gpu = runnable(name), read_gpu(0)
     no_wait = '#include "dependent_launch.cuh"\n#define wait_for_previous_kernel()\n'
-    binary = compile_source(no_wait + FAMILIES[config.family].source(config, "fp16", gpu), gpu.target)
-    product = partial(multiply, Gemm(config, binary, 0))
+    binary = compile_source(no_wait + FAMILIES[config.family].source(config, Form(), gpu), gpu.target)
+    product = partial(multiply, Gemm(config, Form(), binary, 0))
     assert not all(chain_is_right(product, "B") for _ in range(5))
 
 

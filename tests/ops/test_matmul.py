@@ -1,29 +1,29 @@
+import gc
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 import torch
+from cuda.bindings import driver
 
 import cute_gemm
-from cute_gemm import Problem
-from cute_gemm.errors import UsageError
-from cute_gemm.gemm import build
+from cute_gemm import Problem, winners
+from cute_gemm.families import default_config
+from cute_gemm.gemm import Prepared, load_gemm
+from cute_gemm.ops import eager
+from cute_gemm.ops.geometry import call_of
+from cute_gemm.ops.tensors import launch
+from cute_gemm.problem import LAYOUTS, Form
 from cute_gemm.runtime.driver import read_gpu
-from tests.samples import CLASSIC, HALF_SUMS, LARGE, NAMES, SHAPES, SPLIT, TINY, runnable
+from tests.operands import cases_in_form, expected, whole_numbers
+from tests.samples import CLASSIC, FORMED, HALF_SUMS, LARGE, NAMES, SHAPES, SPLIT, TINY, runnable
 from tuner.measure.check import check
 
 gpu = pytest.mark.gpu
 each_family = pytest.mark.parametrize("name", [CLASSIC, LARGE, TINY])
-
-
-def whole_numbers(*shape, dtype=torch.float16):
-    """Sums of these are exact, so results must equal torch's bit for bit."""
-    return torch.randint(-3, 4, shape, device="cuda", dtype=dtype)
-
-
-def expected(input, other):
-    return torch.matmul(input.double(), other.double()).to(input.dtype)
 
 
 @gpu
@@ -33,7 +33,6 @@ def expected(input, other):
 )
 def test_every_config_agrees_with_torch_matmul(name, dtype):
     config = runnable(name)
-    build(config, dtype, read_gpu(0), precompile_headers=True)  # only to save time
     generator = torch.Generator("cuda").manual_seed(0)
     for shape in [*SHAPES, (20_000, 1032, 72), (136, 72, 8200)]:  # several tiles a block, and deep K
         verdict = check(
@@ -46,30 +45,27 @@ def test_every_config_agrees_with_torch_matmul(name, dtype):
 
 
 @gpu
-@pytest.mark.parametrize(
-    "operands",
-    [
-        pytest.param(lambda: (whole_numbers(70, 64), whole_numbers(40, 64).T), id="K contiguous"),
-        pytest.param(lambda: (whole_numbers(64, 70).T, whole_numbers(64, 40)), id="transposed"),
-        pytest.param(lambda: (whole_numbers(64), whole_numbers(40, 64).T), id="vector"),
-        pytest.param(lambda: (whole_numbers(2, 3, 5, 64), whole_numbers(40, 64).T), id="leading dimensions"),
-        pytest.param(lambda: (whole_numbers(70, 128)[:, 64:], whole_numbers(40, 72)[:, :64].T), id="wide rows"),
-        pytest.param(lambda: (whole_numbers(70 * 64 + 1)[1:].view(70, 64), whole_numbers(40, 64).T), id="offset"),
-        pytest.param(lambda: (whole_numbers(70, 67)[:, :64], whole_numbers(40, 64).T), id="odd stride"),
-        pytest.param(lambda: (whole_numbers(1, 64).expand(70, 64), whole_numbers(40, 64).T), id="expanded"),
-        pytest.param(lambda: (whole_numbers(64).as_strided((1, 64), (0, 1)), whole_numbers(8, 64).T), id="one row"),
-        pytest.param(lambda: (whole_numbers(0, 64), whole_numbers(40, 64).T), id="no rows"),
-        pytest.param(lambda: (whole_numbers(5, 0), whole_numbers(40, 0).T), id="no K"),
-    ],
-)
-@each_family
-def test_it_means_what_torch_matmul_means(operands, name):
-    input, other = operands()
-    assert torch.equal(cute_gemm.matmul(input, other, config=runnable(name)), expected(input, other))
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+@pytest.mark.parametrize("name", [*NAMES[::3], TINY])
+def test_a_named_config_takes_every_layout(name, layout):
+    for a, b, _, _ in cases_in_form(runnable(name), Form(layout=layout), "cuda"):
+        assert torch.equal(cute_gemm.matmul(a, b.mT, config=name), expected(a, b.mT))
 
 
 @gpu
-@pytest.mark.parametrize("shape", [(1, 4096, 512), (3000, 256, 256), (8, 128, 2880), (130, 136, 20_000)])
+@pytest.mark.parametrize(("name", "form"), FORMED)
+def test_every_form_is_exact_on_odd_sizes_and_batches(name, form):
+    gemm, alpha = load_gemm(runnable(name), form, 0), 1 if form.addend == "none" else 2
+    for a, b, c, addend in cases_in_form(gemm.config, form, "cuda"):
+        prepared = Prepared(gemm, call_of(a, b.mT, c, addend, scaled=alpha != 1))
+        launch(prepared, a.data_ptr(), b.data_ptr(), c, 0 if addend is None else addend.data_ptr(), 0, alpha, -0.5)
+        assert torch.equal(c, expected(a, b.mT, addend, alpha, -0.5)), c.shape
+
+
+@gpu
+@pytest.mark.parametrize(
+    "shape", [(1, 4096, 512), (3000, 256, 256), (8, 128, 2880), (130, 136, 20_000), (700, 50_257, 768)]
+)
 def test_it_needs_no_config(shape):
     m, n, k = shape
     a, w = whole_numbers(m, k, dtype=torch.bfloat16), whole_numbers(n, k, dtype=torch.bfloat16)
@@ -77,26 +73,67 @@ def test_it_needs_no_config(shape):
 
 
 @gpu
-@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0)])
-def test_out_may_have_any_strides(order):
-    a, w = whole_numbers(3, 5, 64), whole_numbers(40, 64)
-    out = torch.empty_permuted((3, 5, 40), order, dtype=a.dtype, device=a.device)
-    assert cute_gemm.matmul(a, w.T, out=out, config=CLASSIC) is out
-    assert torch.equal(out, expected(a, w.T))
+@pytest.mark.parametrize("shape", [(64, 64, 64), (33, 35, 37)])
+def test_a_batch_takes_no_more_launches_than_one_item(shape):
+    def launches(*batch):
+        m, n, k = shape
+        a, b = whole_numbers(*batch, m, k), whole_numbers(*batch[-1:], k, n)
+        graph = torch.cuda.CUDAGraph(keep_graph=True)
+        with torch.cuda.graph(graph):
+            cute_gemm.matmul(a, b)
+        return driver.cuGraphGetNodes(graph.raw_cuda_graph())[2]
+
+    assert launches() == launches(500) == launches(7, 9) == 1 + (shape[0] % 8 > 0)
 
 
 @gpu
-def test_an_unusable_out_is_refused():
-    a, w = whole_numbers(64, 64), whole_numbers(64, 64)
-    for out, cause in ((a, "overlaps"), (w, "overlaps"), (a[:3], "must be"), (a[0].clone().expand(64, 64), "expanded")):
-        with pytest.raises(UsageError, match=cause):
-            cute_gemm.matmul(a, w.T, out=out, config=CLASSIC)
+def test_new_tensors_at_new_addresses_cost_no_memory_that_stays():
+    a, w, kept = whole_numbers(2000, 64, 64), whole_numbers(41, 64), []
+    right = expected(a, w.T)
+    tracemalloc.start()
+    for half in (range(1000), range(1000, 2000)):
+        assert torch.equal(torch.stack([cute_gemm.linear(a[i], w) for i in half]), right[half.start : half.stop])
+        gc.collect()
+        kept.append((tracemalloc.get_traced_memory()[0], torch.cuda.memory_allocated()))
+    tracemalloc.stop()
+    assert kept[1][0] - kept[0][0] < 10_000  # under 10 bytes a call
+    assert kept[1][1] == kept[0][1]
 
 
 @gpu
-def test_sizes_that_are_no_multiple_of_8_are_refused():
-    with pytest.raises(UsageError, match="K must be a multiple of 8"):
-        cute_gemm.matmul(whole_numbers(4, 3), whole_numbers(3, 8))
+def test_threads_on_their_own_streams_share_no_arguments_and_no_workspace():
+    a, w = whole_numbers(4, 200, 40, 4099), whole_numbers(41, 4099)
+
+    def work(items):
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            results = torch.stack([cute_gemm.linear(item, w) for item in items])
+        stream.synchronize()
+        return results
+
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(4) as threads:
+        assert torch.equal(torch.stack(list(threads.map(work, a))), expected(a, w.T))
+
+
+@gpu
+def test_it_runs_on_the_tensors_device():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    a, w = (whole_numbers(rows, 67, device="cuda:1") for rows in (300, 40))
+    for _ in range(2):
+        assert torch.equal(cute_gemm.linear(a, w), expected(a, w.T))
+    assert torch.cuda.current_device() == 0
+
+
+@gpu
+def test_a_stored_winner_runs_from_the_next_call_on():
+    a, w, ran = whole_numbers(72, 88), whole_numbers(56, 88), []
+    problem, gpu = Problem(72, 56, 88), read_gpu(0)
+    with patch.object(eager, "load_gemm", lambda config, *rest: ran.append(config) or load_gemm(config, *rest)):
+        cute_gemm.linear(a, w)
+        winners.store(problem, gpu, runnable(CLASSIC))
+        assert torch.equal(cute_gemm.linear(a, w), expected(a, w.T))
+    assert ran == [default_config(problem, gpu), runnable(CLASSIC)]
 
 
 @gpu
@@ -143,27 +180,6 @@ def test_operands_may_pass_2_to_the_31_elements_and_65535_tiles(name):
     result = cute_gemm.matmul(a, w.T, config=runnable(name))
     for rows in (slice(0, 500), slice(-500, None)):
         assert torch.equal(result[rows], expected(a[rows], w.T))
-
-
-@pytest.mark.parametrize(
-    ("input", "other", "cause"),
-    [
-        (torch.ones(8, 8), torch.ones(8, 8), "float16"),
-        (torch.ones(8, 8).half(), torch.ones(8, 8).bfloat16(), "float16"),
-        (torch.ones(8, 8).half(), torch.ones(16, 8).half(), r"\(8, 8\) and \(16, 8\)"),
-        (torch.ones(8, 8).half().requires_grad_(), torch.ones(8, 8).half(), "no backward pass"),
-        (torch.ones(8, 8).half(), torch.ones(8, 8).half(), "cute_gemm.reference"),
-    ],
-)
-def test_unusable_operands_are_refused_with_the_cause(input, other, cause):
-    with pytest.raises(UsageError, match=cause):
-        cute_gemm.matmul(input, other)
-
-
-def test_the_reference_sums_in_fp32_and_rounds_once():
-    ones = torch.ones(4096, dtype=torch.bfloat16)  # bf16 sums would stop at 256
-    result = cute_gemm.reference.matmul(ones[None], ones[:, None])
-    assert (result.item(), result.dtype) == (4096, torch.bfloat16)
 
 
 def test_importing_the_packages_does_not_import_torch():

@@ -4,34 +4,44 @@ import sys
 
 import torch
 
-from cute_gemm.families import FAMILIES
-from cute_gemm.gemm import Gemm, build
-from cute_gemm.ops.tensors import as_matrix
+from cute_gemm.families import FAMILIES, parse_config
+from cute_gemm.gemm import Gemm, Prepared, build
+from cute_gemm.ops.geometry import call_of
+from cute_gemm.ops.tensors import launch
+from cute_gemm.problem import Form
 from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.driver import read_gpu
-from cute_gemm.runtime.launch import Operands
-from tests.samples import BY_FAMILY, SHAPES, for_slow_tools
+from tests.operands import cases_in_form, expected, whole_numbers
+from tests.samples import BY_FAMILY, FORMED, SHAPES, for_slow_tools
+
+
+def kernels(family):
+    formed = [(parse_config(name), form) for name, form in FORMED if name.startswith(family)]
+    return [(config, Form()) for config in BY_FAMILY[family]] + formed
+
+
+def cases(config, form):
+    """On the CPU, since every kernel of torch's would be slowed too."""
+    if form != Form():
+        yield from cases_in_form(config, form, "cpu")
+        return
+    for m, n, k in (for_slow_tools(config, shape) for shape in SHAPES):
+        yield *(whole_numbers(*shape, device="cpu") for shape in ((m, k), (n, k), (m, n))), None
 
 
 def run(family, planted=None):
     gpu = read_gpu(0)
-    for config in BY_FAMILY[family][: 1 if planted else None]:
-        if planted == "race":
-            binary = compile_source(
-                "#define __syncthreads()\n" + FAMILIES[family].source(config, "fp16", gpu), gpu.target
-            )
-        else:
-            binary = build(config, "fp16", gpu)
-        gemm = Gemm(config, binary, 0)
+    for config, form in kernels(family)[: 1 if planted else None]:
+        source = "#define __syncthreads()\n" + FAMILIES[family].source(config, form, gpu)
+        binary = compile_source(source, gpu.target) if planted == "race" else build(config, form, gpu)
+        gemm = Gemm(config, form, binary, 0)
         gemm.kernels[0].capacity = 3 * config.entries[0].cluster  # so that blocks loop over tiles even on small shapes
-        for m, n, k in (for_slow_tools(config, shape) for shape in SHAPES):
-            a, b = (torch.randint(-2, 3, (rows, k)).half() for rows in (m, n))
-            tensors = [a.cuda(), b.cuda(), torch.empty(m, n, dtype=a.dtype, device="cuda")]
-            matrices = list(map(as_matrix, tensors))
-            matrices[0].rows += planted == "overrun"
-            workspace = torch.empty(config.workspace_bytes(m, n), dtype=torch.uint8, device="cuda")
-            gemm(Operands(*matrices), workspace.data_ptr(), 0)
-            assert torch.equal(tensors[2].cpu().float(), a.float() @ b.float().T), config.name
+        for case in cases(config, form):
+            a, b, c, addend = (None if tensor is None else tensor.cuda() for tensor in case)
+            prepared = Prepared(gemm, call_of(a, b.mT, c, addend, scaled=False))
+            prepared.plan.launch.operands.a.rows += planted == "overrun"
+            launch(prepared, a.data_ptr(), b.data_ptr(), c, 0 if addend is None else addend.data_ptr(), 0, 1, 1)
+            assert torch.equal(c.cpu(), expected(case[0], case[1].mT, case[3])), config.name
         print("ran", config.name, flush=True)
 
 

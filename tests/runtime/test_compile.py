@@ -7,6 +7,7 @@ import pytest
 from cute_gemm.errors import CompileError, UsageError
 from cute_gemm.families import parse_config
 from cute_gemm.gemm import build
+from cute_gemm.problem import Form
 from cute_gemm.runtime.cache import compile_cached
 from cute_gemm.runtime.gpu import Gpu
 from tests.samples import CLASSIC
@@ -24,13 +25,13 @@ def test_every_parameter_changes_the_machine_code():
     changes = [("", ""), ("aB3", "aB1"), ("bB3M3", "bB3M4"), ("cB2M3S3", "cB2M3S4"), ("s3", "s4"), ("p32x32", "p32x16")]
     changes += [("cB2M3S3", "cB2M3S3_fp16sums"), ("w2x2", "w2x4"), ("128x128", "64x128")]
     names = [CLASSIC.replace(old, new) for old, new in changes]
-    cubins = {build(parse_config(name), "fp16", Gpu.typical("sm_90"), precompile_headers=True).cubin for name in names}
+    cubins = {build(parse_config(name), Form(), Gpu.typical("sm_90"), precompile_headers=True).cubin for name in names}
     assert len(cubins) == len(names)
 
 
 def test_an_invalid_config_is_refused_before_compiling(cache):
     with pytest.raises(UsageError, match="stages must be"):
-        build(parse_config(CLASSIC.replace("s3", "s9")), "fp16", Gpu.typical("sm_90"))
+        build(parse_config(CLASSIC.replace("s3", "s9")), Form(), Gpu.typical("sm_90"))
     assert not list(cache.iterdir())
 
 

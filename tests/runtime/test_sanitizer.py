@@ -8,7 +8,8 @@ from cute_gemm.families import FAMILIES
 from cute_gemm.gemm import build
 from cute_gemm.runtime.driver import read_gpu
 from cute_gemm.runtime.profiler import find_tool
-from tests.samples import BY_FAMILY, runnable
+from tests.runtime.sanitized import kernels
+from tests.samples import runnable
 from tuner.worker import child_environment
 
 SANITIZER = find_tool("compute-sanitizer")
@@ -21,7 +22,7 @@ pytestmark = [
 
 def sanitize(tool, *arguments):
     command = [SANITIZER, "--tool", tool, "--error-exitcode", "9", "--print-limit", "5"]
-    command += ["--kernel-name", "kne=gemm", "--kernel-name", "kne=finish"]
+    command += ["--kernel-name", "kne=gemm", "--kernel-name", "kne=finish", "--kernel-name", "kne=pad"]
     # The caching allocator would put a tensor inside a larger block, where an overrun goes unseen.
     environment = child_environment() | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     command += [sys.executable, "-m", "tests.runtime.sanitized", *arguments]
@@ -33,12 +34,12 @@ def sanitize(tool, *arguments):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_is_clean_on_ragged_shapes(family, tool):
-    for config in BY_FAMILY[family]:
-        build(runnable(config.name), "fp16", read_gpu(0), precompile_headers=True)  # far quicker outside the sanitizer
+    for config, form in kernels(family):
+        build(runnable(config.name), form, read_gpu(0), precompile_headers=True)  # far quicker outside the sanitizer
     done = sanitize(tool, family)
     assert done.returncode == 0, done.stdout
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout
-    assert done.stdout.count("ran ") == len(BY_FAMILY[family])
+    assert done.stdout.count("ran ") == len(kernels(family))
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from typing import ClassVar
 from cute_gemm.errors import UsageError
 from cute_gemm.families.rules import ring_rejection
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, extents_text, parse_extents
+from cute_gemm.problem import ELEMENT_BYTES, Form, Problem, extents_text, parse_extents
+from cute_gemm.runtime.arguments import Entry
 from cute_gemm.runtime.gpu import MAX_REGISTERS, Gpu
-from cute_gemm.runtime.launch import Entry
 
 WARPGROUP = 128
 WGMMA_ROWS, WGMMA_K = 64, 16
@@ -35,7 +35,7 @@ EXAMPLE = "hopper_128x256x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl0"
 NAME = re.compile(
     f"hopper_(?P<tile>[^_]+)_(?P<arrangement>{'|'.join(ARRANGEMENTS)})_s(?P<stages>[0-9]{{1,9}})"
     "_(?P<swizzle>[^_]+)_c(?P<cluster>[^_]+)_k(?P<split>[0-9]{1,9})_b(?P<band>[0-9]{1,9})"
-    "(?:_pdl(?P<prefetch>[0-9]{1,9}))?(?P<streams_b>_streamb)?"
+    "(?:_pdl(?P<prefetch>[0-9]{1,9}))?(?P<warms>_warm)?(?P<streams_b>_streamb)?"
 )
 
 
@@ -55,6 +55,7 @@ class HopperConfig:
     band: int  # rows of clusters that the tile order runs down before it steps right
     prefetch: int | None  # K tiles brought into L2 under the previous kernel; None is no dependent launch
     streams_b: bool = False  # B's loads are marked to leave the L2 first
+    warms: bool = False  # all of A and B are brought into L2 at the start
 
     @classmethod
     def parse(cls, name: str) -> "HopperConfig":
@@ -75,6 +76,7 @@ class HopperConfig:
             band=int(match["band"]),
             prefetch=int(match["prefetch"]) if match["prefetch"] else None,
             streams_b=bool(match["streams_b"]),
+            warms=bool(match["warms"]),
         )
 
     @property
@@ -82,7 +84,8 @@ class HopperConfig:
         return (
             f"{self.family}_{extents_text(self.tile)}_{self.arrangement}_s{self.stages}"
             f"_{self.swizzle.tag}_c{extents_text(self.cluster)}_k{self.split}_b{self.band}"
-            f"{'' if self.prefetch is None else f'_pdl{self.prefetch}'}{'_streamb' * self.streams_b}"
+            f"{'' if self.prefetch is None else f'_pdl{self.prefetch}'}"
+            f"{'_warm' * self.warms}{'_streamb' * self.streams_b}"
         )
 
     def __str__(self) -> str:
@@ -101,6 +104,7 @@ class HopperConfig:
             "band": self.band,
             "dependent_launch": "off" if self.prefetch is None else f"prefetch {self.prefetch}",
             "cache_b": "evict first" if self.streams_b else "normal",
+            "warm_l2": "on" if self.warms else "off",
         }
 
     @property
@@ -124,6 +128,10 @@ class HopperConfig:
     def sides(self) -> tuple[int, int]:
         """The tile's rows of wgmma's left and right operands."""
         return (self.tile[1], self.tile[0]) if self.swapped else self.tile[:2]
+
+    @property
+    def left_and_right(self) -> str:
+        return "BA" if self.swapped else "AB"
 
     @property
     def atoms(self) -> int:
@@ -155,6 +163,19 @@ class HopperConfig:
         """Whether a tile waits in registers, to be stored under the next one's MMAs. Ping-pong overlaps already."""
         fits = 1.5 * self.sums + ADDRESS_REGISTERS <= self.register_limit
         return self.split == 1 and self.schedule != "pingpong" and self.sums > 64 and fits
+
+    def stored(self, form: Form, operand: str) -> tuple[int, int]:
+        """The rows and columns of an operand's K tile as it lies in memory."""
+        rows, k = self.tile[operand == "B"], self.tile[2]
+        return (k, rows) if form.transposed(operand) else (rows, k)
+
+    def load_box(self, form: Form, operand: str) -> tuple[int, int]:
+        """A block's share of the stored rows, by as many columns as the swizzle spans and the tile divides into."""
+        rows, cols = self.stored(form, operand)
+        return rows // self.cluster[operand == "A"], gcd(cols, SWIZZLE_SPANS[self.swizzle])
+
+    def boxes(self, form: Form) -> tuple[tuple[int, int], ...]:
+        return self.load_box(form, "A"), self.load_box(form, "B"), self.store_box
 
     @property
     def store_box(self) -> tuple[int, int]:
@@ -190,20 +211,21 @@ class HopperConfig:
         first = Entry(self.threads, self.shared_bytes, prod(self.cluster), dependent)
         return (first, Entry(SLICE_THREADS, 0, 1, dependent, "finish")) if self.slices > 1 else (first,)
 
-    def cluster_count(self, m: int, n: int) -> int:
+    def cluster_count(self, problem: Problem) -> int:
         """Places in the tile order."""
-        return ceil(m / (self.tile[0] * self.cluster[0])) * ceil(n / (self.tile[1] * self.cluster[1]))
+        rows, cols = self.tile[0] * self.cluster[0], self.tile[1] * self.cluster[1]
+        return problem.batch * ceil(problem.m / rows) * ceil(problem.n / cols)
 
-    def tile_count(self, m: int, n: int) -> int:
+    def tile_count(self, problem: Problem) -> int:
         """With those outside C that fill a cluster."""
-        return self.cluster_count(m, n) * self.cluster[0] * self.cluster[1]
+        return self.cluster_count(problem) * self.cluster[0] * self.cluster[1]
 
     def k_tiles(self, k: int) -> int:
         """In one part of K."""
         return ceil(k / (self.tile[2] * self.split))
 
-    def workspace_bytes(self, m: int, n: int) -> int:
-        return 4 * self.slices * self.tile_count(m, n) * self.tile[0] * self.tile[1] if self.slices > 1 else 0
+    def workspace_bytes(self, problem: Problem) -> int:
+        return 4 * self.slices * self.tile_count(problem) * self.tile[0] * self.tile[1] if self.slices > 1 else 0
 
     def expected_blocks(self, gpu: Gpu) -> int:
         """Blocks an SM that the compiler is asked to leave room for. The second is for the next kernel."""
@@ -212,13 +234,13 @@ class HopperConfig:
         registers = max(64, self.sums * (1.5 if self.defers else 1) + ADDRESS_REGISTERS - 8)
         return min(2, gpu.resident_blocks(self.threads, min(int(registers), EVEN_REGISTERS + 1), self.shared_bytes))
 
-    def rejection(self, dtype: str, gpu: Gpu) -> str | None:
-        """Why this config cannot multiply `dtype` on `gpu`, or None."""
+    def rejection(self, form: Form, gpu: Gpu) -> str | None:
+        """Why this config cannot be compiled for `form` and `gpu`, or None."""
         if gpu.capability != 90:
             return f"wgmma exists only on sm_90, not on {gpu.arch}"
         return (
             self._tiling_rejection()
-            or self._cluster_rejection()
+            or self._cluster_rejection(form)
             or self._launch_rejection()
             or ring_rejection(self.stages, self.tile, self.shared_bytes, gpu)
             or self._split_rejection()
@@ -234,8 +256,8 @@ class HopperConfig:
                 f"under {self.arrangement}, the tile's {left_axis} must be a multiple of {rows} and its {right_axis} "
                 f"of 8, both up to {MAX_BOX}; not {tile}"
             )
-        if self.tile[2] % (depth := max(WGMMA_K, SWIZZLE_SPANS[self.swizzle])) or self.tile[2] > 2 * MAX_BOX:
-            return f"with {self.swizzle} the tile's K must be a multiple of {depth} up to {2 * MAX_BOX}; not {tile}"
+        if self.tile[2] % (depth := max(WGMMA_K, SWIZZLE_SPANS[self.swizzle])) or self.tile[2] > MAX_BOX:
+            return f"with {self.swizzle} the tile's K must be a multiple of {depth} up to {MAX_BOX}; not {tile}"
         if self.sums + ADDRESS_REGISTERS > self.register_limit:
             return (
                 f"{tile} under {self.schedule} needs {self.sums} registers a thread for sums alone; "
@@ -243,14 +265,14 @@ class HopperConfig:
             )
         return None
 
-    def _cluster_rejection(self) -> str | None:
+    def _cluster_rejection(self, form: Form) -> str | None:
         down, across, deep = self.cluster
         cluster = extents_text(self.cluster)
         if prod(self.cluster) > MAX_CLUSTER:
             return f"a cluster may have {MAX_CLUSTER} blocks, not {cluster}"
         if deep > 1 and down * across > 1:
             return f"a cluster either multicasts (MxNx1) or splits K (1x1xK); {cluster} does both"
-        if self.tile[0] % (8 * across) or self.tile[1] % (8 * down):
+        if self.stored(form, "A")[0] % (8 * across) or self.stored(form, "B")[0] % (8 * down):
             return f"a {cluster} cluster cannot share out the operands of {extents_text(self.tile)} in eights of rows"
         return None
 

@@ -2,10 +2,10 @@
 
 from math import ceil, prod
 
-from cute_gemm.families.hopper.config import SWIZZLE_SPANS, WGMMA_K, WGMMA_ROWS, HopperConfig
+from cute_gemm.families.hopper.config import WGMMA_K, WGMMA_ROWS, HopperConfig
 from cute_gemm.families.rules import memory_us, overlapped
 from cute_gemm.layout.banks import LINE_BYTES
-from cute_gemm.problem import ELEMENT_BYTES, Problem
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Problem
 from cute_gemm.runtime.gpu import Gpu
 
 SHARPNESS = 2.7  # of `overlapped`
@@ -41,14 +41,19 @@ def _mma_clocks(config: HopperConfig) -> float:
 
 
 def estimate_us(config: HopperConfig, problem: Problem, gpu: Gpu) -> float:
-    (m, n, k), (down, across, deep) = config.tile, config.cluster
+    (m, n, _), (down, across, deep) = config.tile, config.cluster
     clocks_per_us = 1e3 * gpu.clock_ghz * BUSY_CLOCK
-    blocks, k_tiles = config.tile_count(problem.m, problem.n) * config.split, config.k_tiles(problem.k)
+    blocks, k_tiles = config.tile_count(problem) * config.split, config.k_tiles(problem.k)
     waves = ceil(blocks / usable_sms(prod(config.cluster), gpu))
 
-    askew = ASKEW_ROWS if problem.k * ELEMENT_BYTES % LINE_BYTES else 1
-    issued_rows = (m / across + n / down) * k / SWIZZLE_SPANS[config.swizzle] * askew
-    l2_bytes = (min(m, problem.m) / across + min(n, problem.n) / down) * k * ELEMENT_BYTES * askew
+    issued_rows = l2_bytes = 0.0
+    for operand, extent, rows in (("A", problem.m, m), ("B", problem.n, n)):
+        box_rows, span = config.load_box(problem.form, operand)
+        length = extent if problem.form.transposed(operand) else problem.k
+        askew = ASKEW_ROWS if length * ELEMENT_BYTES % LINE_BYTES and length % VECTOR == 0 else 1
+        loaded = box_rows * config.stored(problem.form, operand)[1] * askew
+        issued_rows += loaded / span
+        l2_bytes += loaded * min(1, extent / rows) * ELEMENT_BYTES
     store = m * n / config.store_box[1] * STORE_ROW_CLOCKS if config.split == 1 else 4 * m * n / SUM_BYTES_PER_CLOCK
     hides_store = config.defers or config.schedule == "pingpong"
     tile_clocks = overlapped(

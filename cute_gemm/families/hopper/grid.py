@@ -3,9 +3,9 @@
 import ctypes
 from math import prod
 
-from cute_gemm.families.hopper.config import SLICE_THREADS, SWIZZLE_SPANS, HopperConfig
-from cute_gemm.runtime.launch import Launch, Matrix, Operands
-from cute_gemm.runtime.tensor_map import TensorMap, tensor_map
+from cute_gemm.families.hopper.config import SLICE_THREADS, HopperConfig
+from cute_gemm.problem import Form, Problem
+from cute_gemm.runtime.arguments import Launch, Mapping, Operands, TensorMap, aligned_new
 
 
 class Arguments(ctypes.Structure):
@@ -13,25 +13,28 @@ class Arguments(ctypes.Structure):
 
     _fields_ = (
         *((name, TensorMap) for name in ("a", "b", "c_boxes")),
-        ("c", Matrix),
-        ("workspace", ctypes.c_void_p),
-        *((name, ctypes.c_int) for name in ("k_tiles", "slices", "band", "prefetch", "stream_b")),
-        ("padding", ctypes.c_char * 76),  # up to a tensor map's alignment
+        ("operands", Operands),
+        *((name, ctypes.c_int) for name in ("k_tiles", "slices", "band", "prefetch", "stream_b", "warm")),
+        ("padding", ctypes.c_char * 40),  # up to a tensor map's alignment
     )
 
 
-def launch(config: HopperConfig, operands: Operands, workspace: int, capacity: int) -> Launch:
-    a, b, c = operands.a, operands.b, operands.c
-    (m, n, _), (down, across, _), span = config.tile, config.cluster, SWIZZLE_SPANS[config.swizzle]
-    # The blocks that share an operand's tile each load a part of it.
-    boxes = ((a, (m // across, span)), (b, (n // down, span)), (c, config.store_box))
-    maps = (tensor_map(matrix.data, matrix.stride, (matrix.rows, matrix.cols), box) for matrix, box in boxes)
-    numbers = (config.k_tiles(a.cols), config.slices, config.band, config.prefetch or 0, config.streams_b)
-    arguments = Arguments(*maps, c, workspace, *numbers)
+WARM = 512
 
-    size, clusters = prod(config.cluster), config.cluster_count(c.rows, c.cols)
-    if config.split == 1:  # blocks are persistent
-        return Launch(((min(size * clusters, capacity), 1),), arguments)
-    first = (size * clusters, config.slices)
-    second = (config.tile_count(c.rows, c.cols), m * n // 4 // SLICE_THREADS)
-    return Launch((first, second) if config.slices > 1 else (first,), arguments)
+
+def launch(config: HopperConfig, problem: Problem, form: Form, operands: Operands, capacity: int) -> Launch:
+    arguments = aligned_new(Arguments)
+    arguments.operands, arguments.k_tiles, arguments.slices = operands, config.k_tiles(problem.k), config.slices
+    arguments.band, arguments.prefetch = config.band, config.prefetch or 0
+    arguments.stream_b, arguments.warm = config.streams_b, config.warms * WARM
+    operands = arguments.operands
+    pairs = ((arguments.a, operands.a), (arguments.b, operands.b), (arguments.c_boxes, operands.c))
+    maps = [Mapping(*pair, operands.batch, box) for pair, box in zip(pairs, config.boxes(form), strict=True)]
+    if config.split > 1 or not form.aligned:  # TMA does not store C
+        maps.pop()
+
+    size, clusters = prod(config.cluster), config.cluster_count(problem)
+    # Unless K is split, blocks are persistent.
+    first = (size * clusters if config.split > 1 else min(size * clusters, capacity), config.slices)
+    second = (config.tile_count(problem), prod(config.tile[:2]) // 4 // SLICE_THREADS)
+    return Launch((first, second)[: len(config.entries)], arguments, operands, tuple(maps))

@@ -5,12 +5,12 @@ from math import ceil, prod
 
 from pycute import Layout, composition, make_layout
 
-from cute_gemm.families.hopper.config import SWIZZLE_SPANS, WARPGROUP, WGMMA_K, WGMMA_ROWS, HopperConfig
+from cute_gemm.families.hopper.config import WARPGROUP, WGMMA_K, WGMMA_ROWS, HopperConfig
 from cute_gemm.families.quads import quad_accesses
 from cute_gemm.layout.algebra import WARP, Partition, joined, row_major, split
 from cute_gemm.layout.banks import SharedAccess
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Problem
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, Problem
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,11 @@ class StorePlan:
     boxes: Partition  # in the tile of C
 
 
-def shared_layout(config: HopperConfig, rows: int) -> Layout:
+def shared_layout(config: HopperConfig, form: Form, operand: str) -> Layout:
     """(row, k) -> offset, before the swizzle: TMA's boxes one after another, each as wide as the swizzle."""
-    span = SWIZZLE_SPANS[config.swizzle]
-    return Layout((rows, (span, config.tile[2] // span)), (span, (1, rows * span)))
+    (rows, cols), span = config.stored(form, operand), config.load_box(form, operand)[1]
+    down, along = Layout(rows, span), Layout((span, cols // span), (1, rows * span))
+    return make_layout(along, down) if form.transposed(operand) else make_layout(down, along)
 
 
 def _sides(config: HopperConfig, tile: Layout) -> tuple[int, int]:
@@ -64,17 +65,19 @@ def store_plan(config: HopperConfig) -> StorePlan:
 
 
 def shared_accesses(config: HopperConfig, problem: Problem) -> list[SharedAccess]:
-    tiles = config.tile_count(problem.m, problem.n)
+    form, tiles = problem.form, config.tile_count(problem)
     k_tiles = tiles * config.split * config.k_tiles(problem.k)
     accesses = []
-    for operand, rows in zip("AB", config.tile, strict=False):
-        # wgmma reads core matrices, 8 rows of 16 bytes each. Two make one step along K.
-        layout = shared_layout(config, rows)
-        eight, groups = split(layout[0], 8)
-        step, steps = split(split(layout[1], VECTOR)[1], WGMMA_K // VECTOR)
+    for operand in "AB":
+        # wgmma reads core matrices, 8 stored rows of 16 bytes each. Two make one step along K.
+        layout = shared_layout(config, form, operand)
+        (down, groups), (along, halves) = (split(mode, VECTOR) for mode in (layout[0], layout[1]))
+        step, steps = split(halves, WGMMA_K // VECTOR)
+        eight = along if form.transposed(operand) else down
         cores = Partition(make_layout(eight, step, Layout(2, 0)), joined(groups, steps), VECTOR)
+        swizzle = Swizzle.for_rows(config.load_box(form, operand)[1], ELEMENT_BYTES)
         reads = k_tiles * (config.sharers * config.atoms if (operand == "A") == config.swapped else 1)
-        accesses.append(SharedAccess(f"{operand} out", "wgmma", cores, config.swizzle, ELEMENT_BYTES, reads, 16))
+        accesses.append(SharedAccess(f"{operand} out", "wgmma", cores, swizzle, ELEMENT_BYTES, reads, 16))
     if config.split == 1:
         plan = store_plan(config)
         one_tile = Partition(
@@ -84,6 +87,12 @@ def shared_accesses(config: HopperConfig, problem: Problem) -> list[SharedAccess
         accesses.append(
             SharedAccess("C in", instruction, one_tile, plan.swizzle, ELEMENT_BYTES, boxes, 8 * plan.matrices)
         )
+        if not form.aligned:  # each vector is read twice; the single elements at a row's ends depend on its address
+            rows = Partition(
+                Layout(WARP, VECTOR), Layout(ceil(prod(config.store_box) / WARP / VECTOR), WARP * VECTOR), VECTOR
+            )
+            reads, lanes = 2 * boxes * 4 * config.sharers, min(WARP, prod(config.store_box) // VECTOR)
+            accesses.append(SharedAccess("C out", "ld.shared.b128", rows, plan.swizzle, ELEMENT_BYTES, reads, lanes))
     elif config.cluster[2] > 1:
         accesses += quad_accesses(prod(config.tile[:2]) // 4, tiles * config.split, remote=True)
     return accesses

@@ -12,7 +12,7 @@ from cute_gemm.families.hopper.config import ARRANGEMENTS, MAX_SPLIT, SWIZZLE_SP
 from cute_gemm.families.hopper.estimate import estimate_us, usable_sms
 from cute_gemm.families.space import STAGES, Space
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, Problem
+from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
 LEFT_ROWS = (64, 128, 192, 256)
@@ -45,16 +45,16 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfi
     yield from favourites
     for favourite, stages, swizzle in product(favourites, space.stages or STAGES, space.swizzles or SWIZZLE_SPANS):
         config = replace(favourite, stages=stages, swizzle=swizzle)
-        if space.stages or space.swizzles or not config.rejection(problem.dtype, gpu):
+        if space.stages or space.swizzles or not config.rejection(problem.form, gpu):
             yield config
     yield from refused
 
 
 def variations(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> dict[str, list[HopperConfig]]:
     def runs(configs: list[HopperConfig]) -> list[HopperConfig]:
-        return [each for each in configs if not each.rejection(problem.dtype, gpu)]
+        return [each for each in configs if not each.rejection(problem.form, gpu)]
 
-    several_waves = config.tile_count(problem.m, problem.n) > gpu.sms
+    several_waves = config.tile_count(problem) > gpu.sms
     factors = {
         "swizzle": [replace(config, swizzle=swizzle) for swizzle in space.swizzles or SWIZZLE_SPANS],
         "stages": [replace(config, stages=stages) for stages in space.stages or STAGES],
@@ -101,23 +101,23 @@ def _any_config(space: Space) -> HopperConfig:
 
 
 @cache
-def _tilings(space: Space, dtype: str, gpu: Gpu) -> list[HopperConfig]:
+def _tilings(space: Space, form: Form, gpu: Gpu) -> list[HopperConfig]:
     """Every tile and arrangement that can run."""
     configs = []
     for name in space.warpgroups or ARRANGEMENTS:
         swapped = ARRANGEMENTS[name][1]
         usual = [(right, left, 64) if swapped else (left, right, 64) for left, right in product(LEFT_ROWS, RIGHT_ROWS)]
         configs += [_plain(tile, name, space) for tile in space.tiles or usual]
-    return [config for config in configs if not config.rejection(dtype, gpu)]
+    return [config for config in configs if not config.rejection(form, gpu)]
 
 
 def _geometries(problem: Problem, gpu: Gpu, space: Space) -> list[HopperConfig]:
-    tilings = _tilings(space, problem.dtype, gpu)
+    tilings = _tilings(space, problem.form, gpu)
     configs = []
     for tiling in [config for config in tilings if _suits(config, problem, gpu)] or tilings:
         for spread in _spreads(tiling, problem, gpu, space):
             config = _deepest(spread, gpu, space)
-            if not config.rejection(problem.dtype, gpu):
+            if not config.rejection(problem.form, gpu):
                 configs.append(config)
     return configs
 
@@ -130,23 +130,24 @@ def _suits(config: HopperConfig, problem: Problem, gpu: Gpu) -> bool:
         and right < right_extent + (16 if right_extent > 8 else 8)
         # Swapping makes stores narrow, and pays only where M would leave part of the left side empty.
         and (problem.m < 256 and problem.m % 64 > 0 if config.swapped else problem.m > 32)
-        and (config.schedule != "pingpong" or config.tile_count(problem.m, problem.n) > gpu.sms)
+        and (config.schedule != "pingpong" or config.tile_count(problem) > gpu.sms)
         and (config.schedule != "single" or config.sums <= 128)
         # Small tiles pay only where large ones would leave SMs idle.
-        and (m * n >= 64 * 128 or right >= right_extent or config.tile_count(problem.m, problem.n) <= 2 * gpu.sms)
+        and (m * n >= 64 * 128 or right >= right_extent or config.tile_count(problem) <= 2 * gpu.sms)
     )
 
 
 def _spreads(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> list[HopperConfig]:
     """The config in each cluster, with K split within the cluster alone, and split so far as to fill the SMs."""
     rows, cols = ceil(problem.m / config.tile[0]), ceil(problem.n / config.tile[1])
+    tiles = problem.batch * rows * cols
     most = min(ceil(problem.k / config.tile[2]), MAX_SPLIT)
-    room = min(gpu.sms // (rows * cols), most)
+    room = min(gpu.sms // tiles, most)
     usual = [cluster for cluster in MULTICASTS if cluster[0] <= rows and cluster[1] <= cols]
     usual += [(1, 1, deep) for deep in CLUSTER_SPLITS if deep <= room or deep in space.splits]
     spreads = []
     for down, across, deep in space.clusters or usual:
-        filling = min(usable_sms(down * across * deep, gpu) // (rows * cols), most) // deep * deep
+        filling = min(usable_sms(down * across * deep, gpu) // tiles, most) // deep * deep
         alone = bool(space.clusters) or deep == 1 or 3 * deep > min(room, CLUSTER_SPLITS[-1])
         splits = space.splits or [deep] * alone + [filling] * (filling >= max(4, 2 * deep))
         spreads += [replace(config, cluster=(down, across, deep), split=split) for split in splits]
@@ -164,4 +165,4 @@ def _rings(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> li
     """The config, and the same with deeper K tiles where a ring of three or more still fits."""
     depths = [] if space.tiles else [k for k in DEPTHS if k * config.split < problem.k]
     rings = [_deepest(replace(config, tile=(*config.tile[:2], k)), gpu, space) for k in depths]
-    return [config, *(ring for ring in rings if ring.stages > 2 and not ring.rejection(problem.dtype, gpu))]
+    return [config, *(ring for ring in rings if ring.stages > 2 and not ring.rejection(problem.form, gpu))]

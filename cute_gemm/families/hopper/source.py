@@ -1,15 +1,22 @@
 """A config as C++: one include, one struct of types and numbers, and the entry points."""
 
-from math import prod
-
 from pycute import Layout
 
-from cute_gemm.families.cpp import atom_types, cpp_bool, cpp_type, epilogue_members, partition_alias, struct
-from cute_gemm.families.hopper.config import SWIZZLE_SPANS, HopperConfig
+from cute_gemm.families.cpp import (
+    atom_types,
+    cpp_bool,
+    cpp_type,
+    epilogue_members,
+    partition_alias,
+    struct,
+    transposed_member,
+)
+from cute_gemm.families.hopper.config import HopperConfig
 from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_partition
 from cute_gemm.families.quads import quad_members
 from cute_gemm.layout.notation import layout_cpp
-from cute_gemm.problem import ELEMENT_BYTES
+from cute_gemm.layout.swizzle import Swizzle
+from cute_gemm.problem import ELEMENT_BYTES, Form
 from cute_gemm.runtime.gpu import Gpu
 
 USUAL_WIDTHS = (8, 16, 32, 64, 96, 128, 192, 256)  # CuTe keeps the others in a header of 2.8 MB
@@ -19,39 +26,39 @@ def extended_shapes(config: HopperConfig) -> bool:
     return config.sides[1] not in USUAL_WIDTHS
 
 
-def wgmma_atom(config: HopperConfig, dtype: str) -> str:
-    major = "SM90::GMMA::Major::K"
-    return f"SM90::GMMA::MMA_64x{config.sides[1]}x16_{atom_types(dtype, config.accumulator)}_SS<{major}, {major}>"
+def major(form: Form, operand: str) -> str:
+    return "MN" if form.transposed(operand) else "K"
 
 
-def source(config: HopperConfig, dtype: str, gpu: Gpu) -> str:
+def wgmma_atom(config: HopperConfig, form: Form) -> str:
+    majors = ", ".join(f"SM90::GMMA::Major::{major(form, operand)}" for operand in config.left_and_right)
+    return f"SM90::GMMA::MMA_64x{config.sides[1]}x16_{atom_types(form.dtype, config.accumulator)}_SS<{majors}>"
+
+
+def source(config: HopperConfig, form: Form, gpu: Gpu) -> str:
     """Nothing here depends on a launch's arguments, so configs that differ only in those are compiled once."""
     (m, n, k), (down, across, deep) = config.tile, config.cluster
-    span = SWIZZLE_SPANS[config.swizzle]
     extended = "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" * extended_shapes(config)
-    mode = f"B{span * ELEMENT_BYTES}" if config.swizzle.bits else "INTERLEAVE"
     return f"""\
 {extended}#include "hopper.cuh"
 
 namespace cute_gemm {{
 
 struct Config {{
-  using Element = {cpp_type(dtype)};
-  using Mma = {wgmma_atom(config, dtype)};
-  static constexpr int TileM = {m}, TileN = {n}, TileK = {k}, BoxK = {span};
+  using Element = {cpp_type(form.dtype)};
+  using Mma = {wgmma_atom(config, form)};
+  static constexpr int TileM = {m}, TileN = {n}, TileK = {k};
   static constexpr int ClusterM = {down}, ClusterN = {across}, ClusterK = {deep};
   static constexpr int Threads = {config.threads}, Consumers = {config.consumers}, Atoms = {config.atoms};
   static constexpr int Stages = {config.stages}, SharedBytes = {config.shared_bytes};
   static constexpr bool PingPong = {cpp_bool(config.schedule == "pingpong")}, Swapped = {cpp_bool(config.swapped)};
   static constexpr bool Split = {cpp_bool(config.split > 1)};
-  // {config.swizzle.cpp} on element offsets.
-  static constexpr auto SwizzleMode = SM90::GMMA::LayoutType::{mode};
 
-{struct("A", _operand(shared_layout(config, m), start=0))}
+{struct("A", _operand(config, form, "A", start=0))}
 
-{struct("B", _operand(shared_layout(config, n), start=m * k))}
+{struct("B", _operand(config, form, "B", start=m * k))}
 
-{struct("C", _epilogue(config))}
+{struct("C", _epilogue(config, form))}
 }};
 
 extern "C" __global__ void __launch_bounds__(Config::Threads, {config.expected_blocks(gpu)})
@@ -68,32 +75,42 @@ finish(__grid_constant__ Arguments<Config::Element> const args) {{
 """
 
 
-def launcher(config: HopperConfig) -> str:
-    rows, cols = config.store_box
+def launcher(config: HopperConfig, form: Form) -> str:
+    a, b, c = (f"{{{rows}, {cols}}}" for rows, cols in config.boxes(form))
     return (
+        f"constexpr struct Box {{ unsigned rows, cols; }} BoxA{a}, BoxB{b}, BoxC{c};\n"
         f"constexpr int Slices = {config.slices}, Band = {config.band}, Prefetch = {config.prefetch or 0};\n"
-        f"constexpr int StoreRows = {rows}, StoreCols = {cols};\n"
-        f"constexpr bool Dependent = {cpp_bool(config.prefetch is not None)}, StreamB = {cpp_bool(config.streams_b)};\n"
+        f"constexpr bool Dependent = {cpp_bool(config.prefetch is not None)};\n"
+        f"constexpr bool StreamB = {cpp_bool(config.streams_b)}, Warm = {cpp_bool(config.warms)};\n"
         '\n#include "hopper_launcher.cu"\n'
     )
 
 
-def _operand(shared: Layout, start: int) -> list[str]:
-    return [f"static constexpr int Start = {start};", f"using Shared = {layout_cpp(shared)};"]
+def _operand(config: HopperConfig, form: Form, operand: str, start: int) -> list[str]:
+    span = config.load_box(form, operand)[1]
+    swizzle = Swizzle.for_rows(span, ELEMENT_BYTES)
+    mode = f"B{span * ELEMENT_BYTES}" if swizzle.bits else "INTERLEAVE"
+    return [
+        transposed_member(form, operand),
+        f"static constexpr int Start = {start}, Span = {span};",
+        f"static constexpr auto Mode = SM90::GMMA::LayoutType::{mode};  // {swizzle.cpp} on element offsets",
+        f"using Shared = {layout_cpp(shared_layout(config, form, operand))};",
+    ]
 
 
-def _epilogue(config: HopperConfig) -> list[str]:
+def _epilogue(config: HopperConfig, form: Form) -> list[str]:
+    sums, (rows, cols) = sums_partition(config), config.store_box
     staging = f"static constexpr int StagingSize = {config.staging_size};"
     if config.split > 1:
-        return [staging, *quad_members(sums_partition(config), config.tile[1])]
+        return [staging, *quad_members(form, sums, config.tile[1])]
     plan = store_plan(config)
     stmatrix = f"U16x{2 * plan.matrices}_STSM_T" if config.swapped else f"U32x{plan.matrices}_STSM_N"
     return [
         staging,
-        f"static constexpr int Buffers = {config.store_buffers}, BoxSize = {prod(config.store_box)};",
+        f"static constexpr int Buffers = {config.store_buffers}, BoxRows = {rows}, BoxCols = {cols};",
         f"static constexpr bool Deferred = {cpp_bool(config.defers)};",
         f"using Swizzle = cute::{plan.swizzle.cpp};",
         f"using Stmatrix = SM90_{stmatrix};",
-        *epilogue_members(config.tile[1], Layout(config.sums), plan.from_registers),
+        *epilogue_members(form, config.tile[1], sums, Layout(config.sums), plan.from_registers),
         partition_alias("Boxes", plan.boxes),
     ]

@@ -19,6 +19,6 @@ MULTISTAGE = Family(
     shared_accesses=shared_accesses,
     source=source,
     declarations=declarations,
-    launcher=lambda _: '#include "multistage_launcher.cu"\n',
+    launcher=lambda *_: '#include "multistage_launcher.cu"\n',
     launch=launch,
 )

@@ -11,9 +11,9 @@ from cute_gemm.families.space import DIRECT, epilogue_text, parse_epilogue
 from cute_gemm.layout.algebra import is_power_of_two
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, VECTOR, extents_text, parse_extents
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, Problem, extents_text, parse_extents
+from cute_gemm.runtime.arguments import Entry
 from cute_gemm.runtime.gpu import MAX_REGISTERS, REGISTERS_PER_SM, Gpu
-from cute_gemm.runtime.launch import Entry
 
 ADDRESS_REGISTERS = 32  # a thread, roughly
 EXAMPLE = "multistage_128x128x32_w2x2_s3_p32x32x16_aB2M3S3_bB2M3S3_cB2M3S3"
@@ -112,23 +112,25 @@ class MultistageConfig:
     def entries(self) -> tuple[Entry, ...]:
         return (Entry(self.threads, self.shared_bytes),)
 
-    def workspace_bytes(self, m: int, n: int) -> int:
+    def workspace_bytes(self, problem: Problem) -> int:
         return 0
 
-    def tile_count(self, m: int, n: int) -> int:
-        return ceil(m / self.tile[0]) * ceil(n / self.tile[1])
+    def tile_count(self, problem: Problem) -> int:
+        return problem.batch * ceil(problem.m / self.tile[0]) * ceil(problem.n / self.tile[1])
 
     def expected_blocks(self, gpu: Gpu) -> int:
         """Blocks an SM that the compiler is asked to leave room for."""
         registers = min(self.register_limit, self.data_registers + ADDRESS_REGISTERS)
         return gpu.resident_blocks(self.threads, registers, self.shared_bytes)
 
-    def rejection(self, dtype: str, gpu: Gpu) -> str | None:
-        """Why this config cannot multiply `dtype` on `gpu`, or None."""
+    def rejection(self, form: Form, gpu: Gpu) -> str | None:
+        """Why this config cannot be compiled for `form` and `gpu`, or None."""
         if gpu.capability < 80:
             return f"cp.async needs sm_80 or later; {gpu.name} is {gpu.arch}"
-        if self.accumulator == "fp16" and dtype != "fp16":
-            return f"mma.sync has fp16 sums only for fp16 operands, not {dtype}"
+        if self.accumulator == "fp16" and form.dtype != "fp16":
+            return f"mma.sync has fp16 sums only for fp16 operands, not {form.dtype}"
+        if self.mma.reorders and form.transposed("B"):
+            return f"under {form.layout}, ldmatrix reads 8 adjacent columns of B, which a reordering of N parts"
         return (
             ring_rejection(self.stages, self.tile, self.shared_bytes, gpu)
             or self.mma.rejection

@@ -1,5 +1,7 @@
 """A config as the usual CuTe declarations, to paste into one's own kernel."""
 
+from math import gcd
+
 from pycute import Layout, composition
 
 from cute_gemm.families.cpp import cpp_type, mma_sync_atom
@@ -10,37 +12,39 @@ from cute_gemm.layout.copies import row_threads
 from cute_gemm.layout.mma import Operand
 from cute_gemm.layout.notation import layout_cpp
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, VECTOR
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form
 
+CP_ASYNC = "SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>"
 REORDERED_ROWS = "// Rows are stored in the permutation's order, so ldmatrix finds them adjacent."
 WIDER_STORES = "// The kernel gathers wider stores than this copy's 4 bytes, so its conflicts differ."
 
 
-def declarations(config: MultistageConfig, dtype: str) -> str:
+def declarations(config: MultistageConfig, form: Form) -> str:
     m, n, k = config.tile
     mma = config.mma
     lines = [
         f"// {config.name}",
         "// Needs <cute/tensor.hpp>.",
         "using namespace cute;",
-        f"using Element = {cpp_type(dtype)};",
+        f"using Element = {cpp_type(form.dtype)};",
         f"using TileShape = Shape<Int<{m}>, Int<{n}>, Int<{k}>>;",
-        f"using TiledMma = decltype({mma.cpp(mma_sync_atom(dtype, config.accumulator))});",
-        _row_copy("GlobalToShared", "SM80_CP_ASYNC_CACHEGLOBAL<uint128_t>", config.threads, k, VECTOR),
+        f"using TiledMma = decltype({mma.cpp(mma_sync_atom(form.dtype, config.accumulator))});",
+        _row_copy("GlobalToShared", CP_ASYNC, config.threads, k, VECTOR),
     ]
     extents: dict[Operand, int] = {"A": m, "B": n}
     for operand, rows in extents.items():
-        plan = operand_plan(config, operand)
-        reordered = operand == "B" and mma.reorders
-        atom = composition(plan.shared, (mma.tile[1] if reordered else 8, k))
+        plan = operand_plan(config, operand, form)
+        reordered, transposed, span = operand == "B" and mma.reorders, form.transposed(operand), gcd(rows, k)
+        atom = composition(plan.shared, (span if transposed else mma.tile[1] if reordered else 8, k))
         lines += [
             "",
             *([REORDERED_ROWS] * reordered),
+            *([_row_copy(f"GlobalToShared{operand}", CP_ASYNC, config.threads, span, VECTOR, down=True)] * transposed),
             _swizzled(f"SmemAtom{operand}", plan.swizzle, atom),
             f"using SmemLayout{operand} = decltype(tile_to_shape(\n"
             f"    SmemAtom{operand}{{}}, Shape<Int<{rows}>, Int<{k}>, Int<{config.stages}>>{{}}));",
             f"using SharedToRegisters{operand} = decltype(make_tiled_copy_{operand}(\n"
-            f"    Copy_Atom<SM75_U32x{plan.matrices}_LDSM_N, Element>{{}}, TiledMma{{}}));",
+            f"    Copy_Atom<{plan.ldmatrix}, Element>{{}}, TiledMma{{}}));",
         ]
     epilogue = epilogue_plan(config)
     if staging := epilogue.staging:
@@ -66,10 +70,13 @@ def _swizzled(name: str, swizzle: Swizzle, layout: Layout) -> str:
     return f"using {name} = decltype(\n    {swizzle.composed_cpp(layout)});"
 
 
-def _row_copy(name: str, operation: str, threads: int, cols: int, width: int) -> str:
+def _row_copy(name: str, operation: str, threads: int, cols: int, width: int, *, down: bool = False) -> str:
+    """With `down`, vectors run along the tile's first mode."""
+    rows, across = row_threads(threads, cols, width)
+    order, vector = (Layout((across, rows)), (width, 1)) if down else (row_major(rows, across), (1, width))
     return (
         f"using {name} = decltype(make_tiled_copy(\n"
         f"    Copy_Atom<{operation}, Element>{{}},\n"
-        f"    {layout_cpp(row_major(*row_threads(threads, cols, width)))}{{}},\n"
-        f"    Layout<Shape<Int<1>, Int<{width}>>>{{}}));"
+        f"    {layout_cpp(order)}{{}},\n"
+        f"    Layout<Shape<Int<{vector[0]}>, Int<{vector[1]}>>>{{}}));"
     )

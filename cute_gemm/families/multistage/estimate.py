@@ -25,7 +25,7 @@ def mma_clocks(config: MultistageConfig, gpu: Gpu) -> float:
 def estimate_us(config: MultistageConfig, problem: Problem, gpu: Gpu) -> float:
     m, n, k = config.tile
     warps_m, warps_n = config.mma.warps
-    tiles = ceil(config.tile_count(problem.m, problem.n) / gpu.sms)  # on the busiest SM
+    tiles = ceil(config.tile_count(problem) / gpu.sms)  # on the busiest SM
     blocks = min(tiles, config.expected_blocks(gpu))  # they hide each other's waits
     busy_schedulers = min(1, blocks * warps_m * warps_n / 4)
 

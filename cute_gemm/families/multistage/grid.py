@@ -1,9 +1,10 @@
 """The multi-stage kernel's grid."""
 
 from cute_gemm.families.multistage.config import MultistageConfig
-from cute_gemm.runtime.launch import Launch, Operands
+from cute_gemm.problem import Form, Problem
+from cute_gemm.runtime.arguments import Launch, Operands
 
 
-def launch(config: MultistageConfig, operands: Operands, workspace: int, capacity: int) -> Launch:
+def launch(config: MultistageConfig, problem: Problem, form: Form, operands: Operands, capacity: int) -> Launch:
     # Blocks are persistent: as many as the device holds at once, each looping over tiles.
-    return Launch(((min(config.tile_count(operands.c.rows, operands.c.cols), capacity), 1),), operands)
+    return Launch(((min(config.tile_count(problem), capacity), 1),), operands, operands)

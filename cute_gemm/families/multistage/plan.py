@@ -1,7 +1,7 @@
 """A config's layouts. The compiler and the bank model both read these, and nothing else."""
 
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, gcd
 
 from pycute import Layout, composition, logical_divide, make_layout, right_inverse, zipped_divide
 
@@ -11,7 +11,7 @@ from cute_gemm.layout.banks import SharedAccess
 from cute_gemm.layout.copies import ldmatrix, row_copy
 from cute_gemm.layout.mma import Operand
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Problem
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, Problem
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class OperandPlan:
     to_shared: Partition
     from_shared: Partition
     matrices: int  # of one ldmatrix
+    ldmatrix: str  # CuTe's name for it
     registers: Layout  # (MMA along the rows, MMA along a step's K) -> its first register
 
 
@@ -34,16 +35,23 @@ class Staging:
 
 @dataclass(frozen=True)
 class EpiloguePlan:
+    sums: Partition  # in the block's tile of C
     registers: Layout  # (element, vector, round) -> accumulator
     from_registers: Partition  # into the staging tile, or without one into the block's tile of C
     staging: Staging | None
 
 
-def operand_plan(config: MultistageConfig, operand: Operand) -> OperandPlan:
+def operand_plan(config: MultistageConfig, operand: Operand, form: Form) -> OperandPlan:
     mma = config.mma
     rows, swizzle = (config.tile[0], config.swizzle_a) if operand == "A" else (config.tile[1], config.swizzle_b)
-    tile = shared = row_major(rows, config.tile[2])
-    if operand == "B":
+    k, transposed = config.tile[2], form.transposed(operand)
+    tile = shared = row_major(rows, k)
+    if transposed:
+        # In boxes whose rows are as long as the K tile, so that the same swizzles suit every layout.
+        span = gcd(rows, k)
+        shared = Layout(((span, rows // span), k), ((1, span * k), span))
+        tile = Layout(((k, rows // span), span), ((rows, span), 1))  # the boxes' rows, in the stored tile
+    elif operand == "B":
         # A reordering has one ldmatrix read rows 0, 1, 8, 9, 16, 17, 24 and 25, which no single swizzle
         # spreads over the banks once rows reach 128 bytes. Storing rows in the MMA's order undoes that.
         shared = make_layout(joined(logical_divide(tile[0], right_inverse(mma.n_order))), tile[1])
@@ -55,13 +63,15 @@ def operand_plan(config: MultistageConfig, operand: Operand) -> OperandPlan:
     registers = composition(
         right_inverse(filled), Layout((along_rows, along_k), (per_mma // 2, per_mma // 2 * along_rows))
     )
+    matrices = mma.ldmatrix_width(operand)
     return OperandPlan(
         shared=shared,
         swizzle=swizzle,
         from_global=row_copy(tile, config.threads, VECTOR),
-        to_shared=row_copy(shared, config.threads, VECTOR),
-        from_shared=ldmatrix(mma, operand, shared),
-        matrices=mma.ldmatrix_width(operand),
+        to_shared=row_copy(row_major(tile[0].size(), span) if transposed else shared, config.threads, VECTOR),
+        from_shared=ldmatrix(mma, operand, shared, transposed=transposed),
+        matrices=matrices,
+        ldmatrix=f"SM75_U16x{2 * matrices}_LDSM_T" if transposed else f"SM75_U32x{matrices}_LDSM_N",
         registers=registers,
     )
 
@@ -73,7 +83,7 @@ def epilogue_plan(config: MultistageConfig) -> EpiloguePlan:
     sums = mma.partition("C", block)
     if config.swizzle_c is None:
         vectors, registers = sums.vectorized(VECTOR)
-        return EpiloguePlan(registers, vectors, staging=None)
+        return EpiloguePlan(sums, registers, vectors, staging=None)
 
     vectors, order = mma.partition("C", staged).vectorized(VECTOR)
     rounds = mma.by_tile("C", Layout(tuple(sums.values[i].size() for i in range(3))))
@@ -81,6 +91,7 @@ def epilogue_plan(config: MultistageConfig) -> EpiloguePlan:
     tiles = zipped_divide(block, mma.tile[:2])
     first_round = row_copy(tiles[0], config.threads, width)
     return EpiloguePlan(
+        sums=sums,
         registers=make_layout(composition(rounds[0], order), rounds[1], rounds[2]),
         from_registers=vectors,
         staging=Staging(
@@ -92,11 +103,11 @@ def epilogue_plan(config: MultistageConfig) -> EpiloguePlan:
 
 
 def shared_accesses(config: MultistageConfig, problem: Problem) -> list[SharedAccess]:
-    tiles = config.tile_count(problem.m, problem.n)
+    tiles = config.tile_count(problem)
     k_tiles = tiles * ceil(problem.k / config.tile[2])
     accesses = []
     for operand in ("A", "B"):
-        plan = operand_plan(config, operand)
+        plan = operand_plan(config, operand, problem.form)
         common = (plan.swizzle, ELEMENT_BYTES, k_tiles)
         accesses += [
             SharedAccess(f"{operand} in", "cp.async", plan.to_shared, *common),

@@ -10,7 +10,7 @@ from cute_gemm.families.multistage.estimate import estimate_us
 from cute_gemm.families.space import STAGES, Space
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, Problem
+from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
 Extents = tuple[tuple[int, ...], ...]
@@ -28,14 +28,14 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageC
     """Conflict-free configs in the cost model's order, and then their neighbours."""
 
     def rank(config: MultistageConfig) -> float:
-        refused = config.rejection(problem.dtype, gpu)
+        refused = config.rejection(problem.form, gpu)
         return float("inf") if refused else estimate_us(config, problem, gpu)
 
     # Each choice of the user's gets its share, however little the cost model thinks of it.
     pins = list(product(_singly(space.tiles, TILES), _singly(space.warps, WARPS), space.permutations or [None]))
     favourites: list[MultistageConfig] = []
     for pin in pins:
-        geometries = _geometries(*pin, space, problem.dtype, gpu)
+        geometries = _geometries(*pin, space, problem.form, gpu)
         best = sorted(geometries, key=lambda group: min(map(rank, group)))
         for group in best[: max(4, GEOMETRIES // len(pins))]:
             favourites += (replace(group[0], stages=stages) for stages in space.stages or STAGES)
@@ -45,7 +45,7 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageC
     for favourite in favourites:
         for mma in _permutations(favourite.mma.warps, space):
             config = _with_permutation(favourite, mma, space)
-            if config.rejection(problem.dtype, gpu) and not space.permutations:
+            if config.rejection(problem.form, gpu) and not space.permutations:
                 continue
             epilogues = space.swizzles_c or ((config.swizzle_c, NO_SWIZZLE) if config.swizzle_c else (None,))
             swizzles = space.swizzles or (config.swizzle_a, Swizzle(1, 3, 3), NO_SWIZZLE)
@@ -86,7 +86,7 @@ def _geometries(
     warp_layouts: tuple[tuple[int, int], ...],
     permutation: str | None,
     space: Space,
-    dtype: str,
+    form: Form,
     gpu: Gpu,
 ) -> list[list[MultistageConfig]]:
     """For each tile and warp layout that can run, a conflict-free config at every stage count that fits.
@@ -104,9 +104,9 @@ def _geometries(
             for mma, a in product(mmas, swizzles)
             for b in space.swizzles_b or [a]
         ]
-        if runs := next((config for config in choices if not config.rejection(dtype, gpu)), None):
+        if runs := next((config for config in choices if not config.rejection(form, gpu)), None):
             staged = (replace(runs, stages=stages) for stages in space.stages or STAGES)
-            groups.append([config for config in staged if not config.rejection(dtype, gpu)])
+            groups.append([config for config in staged if not config.rejection(form, gpu)])
         else:
             refused.append(choices[-1])
     return groups or [refused[:1]]

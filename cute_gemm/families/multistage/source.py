@@ -2,14 +2,24 @@
 
 from pycute import coalesce
 
-from cute_gemm.families.cpp import cpp_bool, cpp_type, epilogue_members, mma_sync_atom, partition_alias, struct
+from cute_gemm.families.cpp import (
+    cpp_bool,
+    cpp_type,
+    epilogue_members,
+    mma_sync_atom,
+    partition_alias,
+    struct,
+    transposed_member,
+)
 from cute_gemm.families.multistage.config import MultistageConfig
-from cute_gemm.families.multistage.plan import EpiloguePlan, OperandPlan, epilogue_plan, operand_plan
+from cute_gemm.families.multistage.plan import EpiloguePlan, epilogue_plan, operand_plan
+from cute_gemm.layout.mma import Operand
 from cute_gemm.layout.notation import layout_cpp
+from cute_gemm.problem import Form
 from cute_gemm.runtime.gpu import Gpu
 
 
-def source(config: MultistageConfig, dtype: str, gpu: Gpu) -> str:
+def source(config: MultistageConfig, form: Form, gpu: Gpu) -> str:
     m, n, k = config.tile
     return f"""\
 #include "multistage.cuh"
@@ -18,17 +28,17 @@ namespace cute_gemm {{
 
 // {config.name}
 struct Config {{
-  using Element = {cpp_type(dtype)};
+  using Element = {cpp_type(form.dtype)};
   using Accumulator = {cpp_type(config.accumulator)};
-  using Mma = {mma_sync_atom(dtype, config.accumulator)};
+  using Mma = {mma_sync_atom(form.dtype, config.accumulator)};
   static constexpr int TileM = {m}, TileN = {n}, TileK = {k};
   static constexpr int Threads = {config.threads}, Stages = {config.stages}, Steps = {config.steps};
 
-{struct("A", _operand(operand_plan(config, "A"), start=0))}
+{struct("A", _operand(config, form, "A", start=0))}
 
-{struct("B", _operand(operand_plan(config, "B"), start=m * k))}
+{struct("B", _operand(config, form, "B", start=m * k))}
 
-{struct("C", _epilogue(epilogue_plan(config), cols=n))}
+{struct("C", _epilogue(epilogue_plan(config), form, cols=n))}
 }};
 
 extern "C" __global__ void __launch_bounds__(Config::Threads, {config.expected_blocks(gpu)})
@@ -40,11 +50,13 @@ gemm(Operands<Config::Element> const args) {{
 """
 
 
-def _operand(plan: OperandPlan, start: int) -> list[str]:
+def _operand(config: MultistageConfig, form: Form, operand: Operand, start: int) -> list[str]:
+    plan = operand_plan(config, operand, form)
     return [
+        transposed_member(form, operand),
         f"static constexpr int Start = {start}, Atoms = {plan.registers[0].size()};",
         f"using Swizzle = cute::{plan.swizzle.cpp};",
-        f"using Ldmatrix = SM75_U32x{plan.matrices}_LDSM_N;",
+        f"using Ldmatrix = {plan.ldmatrix};",
         partition_alias("FromGlobal", plan.from_global),
         partition_alias("ToShared", plan.to_shared),
         partition_alias("FromShared", plan.from_shared),
@@ -52,10 +64,10 @@ def _operand(plan: OperandPlan, start: int) -> list[str]:
     ]
 
 
-def _epilogue(plan: EpiloguePlan, cols: int) -> list[str]:
+def _epilogue(plan: EpiloguePlan, form: Form, cols: int) -> list[str]:
     members = [
         f"static constexpr bool Staged = {cpp_bool(plan.staging)};",
-        *epilogue_members(cols, plan.registers, plan.from_registers),
+        *epilogue_members(form, cols, plan.sums, plan.registers, plan.from_registers),
     ]
     if plan.staging:
         members += [

@@ -6,16 +6,16 @@ from cute_gemm.families.tiny.config import TinyConfig
 from cute_gemm.families.tiny.search import candidates, estimate_us, variations
 from cute_gemm.families.tiny.source import declarations, launcher, source
 from cute_gemm.layout.banks import SharedAccess
-from cute_gemm.problem import Problem
-from cute_gemm.runtime.launch import Launch, Operands
+from cute_gemm.problem import Form, Problem
+from cute_gemm.runtime.arguments import Launch, Operands
 
 
 def shared_accesses(config: TinyConfig, problem: Problem) -> list[SharedAccess]:
-    return quad_accesses(config.quads, config.warps * config.tile_count(problem.m, problem.n), remote=False)
+    return quad_accesses(config.quads, config.warps * config.tile_count(problem), remote=False)
 
 
-def launch(config: TinyConfig, operands: Operands, workspace: int, capacity: int) -> Launch:
-    return Launch(((config.tile_count(operands.c.rows, operands.c.cols), 1),), operands)
+def launch(config: TinyConfig, problem: Problem, form: Form, operands: Operands, capacity: int) -> Launch:
+    return Launch(((config.tile_count(problem), 1),), operands, operands)
 
 
 TINY = Family(

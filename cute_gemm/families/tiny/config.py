@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from cute_gemm.errors import UsageError
 from cute_gemm.layout.algebra import WARP, is_power_of_two
-from cute_gemm.problem import extents_text, parse_extents
+from cute_gemm.problem import Form, Problem, extents_text, parse_extents
+from cute_gemm.runtime.arguments import Entry
 from cute_gemm.runtime.gpu import MAX_REGISTERS, REGISTERS_PER_SM, Gpu
-from cute_gemm.runtime.launch import Entry
 
 LOAD_K = 32  # four lanes, with 16 bytes each
 MAX_SIDE = 32
@@ -83,18 +83,20 @@ class TinyConfig:
     def entries(self) -> tuple[Entry, ...]:
         return (Entry(self.threads, self.shared_bytes, dependent=self.dependent),)
 
-    def tile_count(self, m: int, n: int) -> int:
-        return ceil(m / self.tile[0]) * ceil(n / self.tile[1])
+    def tile_count(self, problem: Problem) -> int:
+        return problem.batch * ceil(problem.m / self.tile[0]) * ceil(problem.n / self.tile[1])
 
-    def workspace_bytes(self, m: int, n: int) -> int:
+    def workspace_bytes(self, problem: Problem) -> int:
         return 0
 
-    def rejection(self, dtype: str, gpu: Gpu) -> str | None:
-        """Why this config cannot multiply `dtype` on `gpu`, or None."""
+    def rejection(self, form: Form, gpu: Gpu) -> str | None:
+        """Why this config cannot be compiled for `form` and `gpu`, or None."""
         tile = extents_text(self.tile)
         if gpu.capability < (least := 90 if self.dependent else 80):
             needs = "dependent launch" if self.dependent else "this mma.sync"
             return f"{needs} needs sm_{least} or later, not {gpu.arch}"
+        if form.layout != "TN":
+            return f"its loads go straight to the MMA's registers, so it reads only TN, not {form.layout}"
         if not all(is_power_of_two(side) and side <= MAX_SIDE for side in self.tile[:2]):
             return f"the tile's M and N must be powers of two up to {MAX_SIDE}; not {tile}"
         if not 1 <= self.warps <= MAX_WARPS:

@@ -24,7 +24,7 @@ MEMORY_SLOWDOWN = 1.4  # loads of half lines, and no ring to keep them coming
 
 def estimate_us(config: TinyConfig, problem: Problem, gpu: Gpu) -> float:
     m, n, k = config.tile
-    blocks = ceil(config.tile_count(problem.m, problem.n) / gpu.sms)  # on the busiest SM
+    blocks = ceil(config.tile_count(problem) / gpu.sms)  # on the busiest SM
     resident = max(1, gpu.resident_blocks(config.threads, config.registers, config.shared_bytes))
     loaded = blocks * (min(m, problem.m) + min(n, problem.n)) * problem.k * ELEMENT_BYTES
     return (
@@ -40,7 +40,7 @@ def estimate_us(config: TinyConfig, problem: Problem, gpu: Gpu) -> float:
 
 def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[TinyConfig]:
     offered = _offered(space, gpu.capability >= 90)
-    runs = [config for config in offered if not config.rejection(problem.dtype, gpu)]
+    runs = [config for config in offered if not config.rejection(problem.form, gpu)]
     # Rows of a tile that lie beyond the matrix would only idle.
     snug = [config for config in runs if config.tile[0] < 2 * problem.m and config.tile[1] < 2 * problem.n]
     yield from sorted(runs if space.tiles else snug, key=lambda config: estimate_us(config, problem, gpu))
@@ -57,7 +57,7 @@ def variations(config: TinyConfig, problem: Problem, gpu: Gpu, space: Space) -> 
         "dependent_launch": [replace(config, dependent=dependent) for dependent in (False, True)],
     }
     rows = {
-        factor: [each for each in dict.fromkeys([*configs, config]) if not each.rejection(problem.dtype, gpu)]
+        factor: [each for each in dict.fromkeys([*configs, config]) if not each.rejection(problem.form, gpu)]
         for factor, configs in factors.items()
     }
     return {factor: configs for factor, configs in rows.items() if len(configs) > 1}

@@ -6,11 +6,11 @@ from cute_gemm.families.cpp import cpp_bool, cpp_type, mma_sync_atom, partition_
 from cute_gemm.families.quads import quad_members
 from cute_gemm.families.tiny.config import LOAD_K, TinyConfig
 from cute_gemm.layout.algebra import Partition
-from cute_gemm.problem import VECTOR
+from cute_gemm.problem import VECTOR, Form
 from cute_gemm.runtime.gpu import Gpu
 
 
-def source(config: TinyConfig, dtype: str, gpu: Gpu) -> str:
+def source(config: TinyConfig, form: Form, gpu: Gpu) -> str:
     m, n, k = config.tile
     return f"""\
 #include "tiny.cuh"
@@ -18,15 +18,15 @@ def source(config: TinyConfig, dtype: str, gpu: Gpu) -> str:
 namespace cute_gemm {{
 
 struct Config {{
-  using Element = {cpp_type(dtype)};
-  using Mma = {mma_sync_atom(dtype, config.accumulator)};
+  using Element = {cpp_type(form.dtype)};
+  using Mma = {mma_sync_atom(form.dtype, config.accumulator)};
   static constexpr int TileM = {m}, TileN = {n}, TileK = {k}, Threads = {config.threads};
 
 {struct("A", _operand(config, config.groups[0]))}
 
 {struct("B", _operand(config, config.groups[1]))}
 
-{struct("C", _epilogue(config))}
+{struct("C", _epilogue(config, form))}
 }};
 
 extern "C" __global__ void __launch_bounds__(Config::Threads, 1)
@@ -38,7 +38,7 @@ gemm(Operands<Config::Element> const args) {{
 """
 
 
-def launcher(config: TinyConfig) -> str:
+def launcher(config: TinyConfig, form: Form) -> str:
     return (
         f"constexpr int SharedBytes = {config.shared_bytes};\n"
         f"constexpr bool Dependent = {cpp_bool(config.dependent)};\n\n"
@@ -46,16 +46,16 @@ def launcher(config: TinyConfig) -> str:
     )
 
 
-def declarations(config: TinyConfig, dtype: str) -> str:
+def declarations(config: TinyConfig, form: Form) -> str:
     rows, cols = (8 * groups for groups in config.groups)
     return f"""\
 // {config.name}
 // Needs <cute/tensor.hpp>. The operands are swapped: below, A is your B, and the result is the transpose of C.
 using namespace cute;
-using Element = {cpp_type(dtype)};
+using Element = {cpp_type(form.dtype)};
 using TileShape = Shape<Int<{cols}>, Int<{rows}>, Int<{config.tile[2]}>>;
 using TiledMma = decltype(make_tiled_mma(
-    {mma_sync_atom(dtype, config.accumulator)}{{}},
+    {mma_sync_atom(form.dtype, config.accumulator)}{{}},
     Layout<Shape<Int<1>, Int<1>, Int<{config.warps}>>>{{}}));
 """
 
@@ -65,13 +65,14 @@ def _operand(config: TinyConfig, groups: int) -> list[str]:
     threads = Layout((4, 8, config.warps), (VECTOR, k, LOAD_K * config.loads))
     values = Layout((groups, config.loads), (8 * k, LOAD_K))
     return [
+        "static constexpr bool Transposed = false;",
         f"static constexpr int Groups = {groups};",
         partition_alias("FromGlobal", Partition(threads, values, VECTOR)),
     ]
 
 
-def _epilogue(config: TinyConfig) -> list[str]:
+def _epilogue(config: TinyConfig, form: Form) -> list[str]:
     """mma.sync's result, transposed: its 16 rows are columns of C."""
     rows, cols = (8 * groups for groups in config.groups)
     lanes = Layout((4, 8), (2 * cols, 1))
-    return quad_members(Partition(lanes, Layout((2, 2, rows // 8, cols // 16), (cols, 8, 8 * cols, 16))), cols)
+    return quad_members(form, Partition(lanes, Layout((2, 2, rows // 8, cols // 16), (cols, 8, 8 * cols, 16))), cols)

@@ -1,0 +1,157 @@
+"""A product of real tensors. All that follows from shapes and strides is worked out once, and kept."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cute_gemm import winners
+from cute_gemm.call import Call
+from cute_gemm.errors import CompileError, CudaError, UsageError
+from cute_gemm.families import Config, default_config, parse_config
+from cute_gemm.gemm import Gemm, Prepared, load_gemm
+from cute_gemm.ops.checks import check_out, result_shape
+from cute_gemm.ops.geometry import call_of
+from cute_gemm.ops.tensors import launch, overlap, span_bytes
+from cute_gemm.runtime.driver import read_gpu
+
+MAX_ROUTINES = 4096
+# Takes the addresses of input, other and addend, then out or None, alpha and beta.
+Routine = Callable[[int, int, int, Tensor | None, float, float], Tensor | None]
+
+_routines: dict[Any, Routine] = {}
+winners.listeners.append(_routines.clear)
+
+
+def product(
+    input: Tensor,
+    other: Tensor,
+    addend: Tensor | None,
+    alpha: float,
+    beta: float,
+    config: str | Config | None,
+    out: Tensor | None,
+    transposed: bool,
+) -> Tensor:
+    """alpha * input @ other + beta * addend. If `transposed`, `other` is given as F.linear takes it.
+
+    These lines are most of what a call costs the host, so they call as little as they can.
+    """
+    a, b, d = input.data_ptr(), other.data_ptr(), 0
+    key: Any = (
+        input.shape, input.stride(), input.dtype, input.device, a & 15,
+        other.shape, other.stride(), other.dtype, other.device, b & 15,
+        transposed, config,
+    )  # fmt: skip
+    if addend is not None:
+        d = addend.data_ptr()
+        key += (addend.shape, addend.stride(), addend.dtype, addend.device, d & 15, alpha == 1, not alpha, not beta)
+    if out is not None:
+        key += (out.shape, out.stride(), out.dtype, out.device, out.data_ptr() & 15)
+        torch.autograd.graph.increment_version(out)
+    routine = _routines.get(key)
+    if routine is None or (result := routine(a, b, d, out, alpha, beta)) is None:
+        return _unhurried(key, input, other.t() if transposed else other, addend, alpha, beta, config, out)
+    return result
+
+
+def _unhurried(
+    key: Any,
+    input: Tensor,
+    other: Tensor,
+    addend: Tensor | None,
+    alpha: float,
+    beta: float,
+    config: str | Config | None,
+    out: Tensor | None,
+) -> Tensor:
+    """A first call, or one that no routine can serve."""
+    shape = result_shape(input, other, addend)
+    addend = addend if beta else None  # its NaNs must stay out
+    resized = out is not None and out.shape != shape
+    if out is not None:
+        check_out(out, shape, input)
+    result = input.new_empty(shape) if out is None else out
+    if result.numel() == 0 or result.is_meta:
+        return result
+    if out is not None:
+        _check_overlap(out, input, other, addend)
+    if input.shape[-1] == 0 or alpha == 0:  # there is no product to make
+        return result.zero_() if addend is None else torch.mul(addend.expand(shape), beta, out=result)
+
+    call = call_of(input, other, result, addend, scaled=alpha != 1)
+    if call is None and not result.is_contiguous():
+        return result.copy_(product(input, other, addend, alpha, beta, config, None, False))
+    if call is None:  # more batch dimensions than the kernels have
+        batch = shape[: max(input.ndim, other.ndim) - 2]
+        input, other = (t.expand(*batch, -1, -1).contiguous() if t.ndim > 2 else t for t in (input, other))
+        return product(
+            input, other, None if addend is None else addend.expand(shape).contiguous(), alpha, beta, config, out, False
+        )
+
+    device = input.get_device()
+    prepared = Prepared(_gemm(call, config, device), call)
+    if not resized:
+        if len(_routines) >= MAX_ROUTINES:
+            _routines.clear()
+        _routines[key] = _routine(prepared, result, [input, other, addend])
+    launch(
+        prepared,
+        input.data_ptr(),
+        other.data_ptr(),
+        result,
+        0 if addend is None else addend.data_ptr(),
+        device,
+        alpha,
+        beta,
+    )
+    return result
+
+
+def _routine(prepared: Prepared, result: Tensor, inputs: list[Tensor | None]) -> Routine:
+    """It gives None for an `out` that lies among its inputs, which takes a closer look."""
+    shape, dtype, where, device = tuple(result.shape), result.dtype, result.device, result.get_device()
+    span_a, span_b, span_d, span_c = (0 if tensor is None else span_bytes(tensor) for tensor in (*inputs, result))
+    may_accumulate = inputs[2] is not None and _same_strides(inputs[2], result)
+
+    def run(a: int, b: int, d: int, out: Tensor | None, alpha: float, beta: float) -> Tensor | None:
+        if out is None:
+            out = torch.empty(shape, dtype=dtype, device=where)
+        else:
+            c = out.data_ptr()
+            on_addend = span_d and -span_d < d - c < span_c and not (d == c and may_accumulate)
+            if -span_a < a - c < span_c or -span_b < b - c < span_c or on_addend:
+                return None
+        launch(prepared, a, b, out, d, device, alpha, beta)
+        return out
+
+    return run
+
+
+def _gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
+    gpu, form = read_gpu(device), call.form
+    if config is None:
+        if winner := winners.stored(call.problem, gpu):
+            with suppress(CompileError, CudaError):  # it no longer builds or loads
+                return load_gemm(winner, form, device)
+        config = default_config(call.problem, gpu)
+    elif isinstance(config, str):
+        config = parse_config(config)
+    if config.rejection(form, gpu):  # every config reads TN, into which the operands can be copied
+        form = replace(form, layout="TN")
+    return load_gemm(config, form, device)
+
+
+def _same_strides(first: Tensor, second: Tensor) -> bool:
+    return (first.shape, first.stride()) == (second.shape, second.stride())
+
+
+def _check_overlap(out: Tensor, input: Tensor, other: Tensor, addend: Tensor | None) -> None:
+    # Each element of the addend is read by the block that then writes it, so it may be `out` itself.
+    accumulates = addend is not None and addend.data_ptr() == out.data_ptr() and _same_strides(addend, out)
+    operands = [input, other] if addend is None or accumulates else [input, other, addend]
+    if any(operand.numel() and overlap(out, operand) for operand in operands):
+        raise UsageError("out overlaps an operand, which the kernel reads while it writes")

@@ -1,0 +1,88 @@
+"""The arguments of a call's launches, worked out once. Only addresses and factors change from call to call."""
+
+from dataclasses import replace
+from math import ceil, prod
+
+from cute_gemm.call import Call, View
+from cute_gemm.families import FAMILIES, Config
+from cute_gemm.layout.banks import LINE_BYTES
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form
+from cute_gemm.runtime.arguments import Batch, Entry, Matrix, Operands, Paddings
+
+PAD_SOURCE = '#include "pad.cuh"\n'
+PAD_ENTRY = Entry(threads=256, shared_bytes=0, name="pad")
+LINE = LINE_BYTES // ELEMENT_BYTES
+
+
+class Plan:
+    """An operand that the kernel cannot read where it lies is first copied into the workspace, by pad.cuh."""
+
+    def __init__(self, config: Config, form: Form, call: Call, capacity: int) -> None:
+        assert form.aligned <= call.c.aligned
+        assert form.addend == call.form.addend
+        self.workspace_bytes = config.workspace_bytes(call.problem)
+        self.paddings, self.padded_vectors = Paddings(), 0
+        self._batch = call.batch
+
+        inputs = {"a": call.a.T if form.transposed("A") else call.a, "b": call.b.T if form.transposed("B") else call.b}
+        if call.addend:
+            inputs["addend"] = call.addend if form.addend == "matrix" else replace(call.addend, rows=1)
+        copies = {name: self._padded(view) for name, view in inputs.items() if not view.aligned}
+        operands = Operands(
+            **{name: _matrix(view) for name, view in (inputs | copies | {"c": call.c}).items()},
+            batch=Batch(call.batch[0], prod(call.batch)),
+            k=call.a.cols,
+        )
+        self.launch = FAMILIES[config.family].launch(config, call.problem, form, operands, capacity)
+
+        # Where each address goes: into the kernel's arguments, or into those of the copy before it.
+        self._operands = self.launch.operands
+        homes = {name: getattr(self._operands, name) for name in ("a", "b", "c", "addend")}
+        self._in_workspace: list[tuple[Matrix, int]] = []
+        for padding, (name, copy) in zip(self.paddings.each, copies.items(), strict=False):
+            inner, outer = self._distinct(copy)
+            padding.source, padding.target = _matrix(inputs[name]), _matrix(copy)
+            padding.col_stride, padding.batch = inputs[name].col_stride, Batch(inner, inner * outer)
+            padding.begin = self.padded_vectors
+            padding.end = self.padded_vectors = padding.begin + inner * outer * copy.rows * copy.cols // VECTOR
+            self._in_workspace += [(matrix, self.workspace_bytes) for matrix in (padding.target, homes[name])]
+            self.workspace_bytes += _rounded(inner * outer * copy.rows * copy.stride, LINE) * ELEMENT_BYTES
+            homes[name] = padding.source
+        for unused in self.paddings.each[len(copies) :]:
+            unused.end = self.padded_vectors
+        self._a, self._b, self._c, self._addend = homes.values()
+        self._adds = form.addend != "none"
+
+    def bind(self, a: int, b: int, c: int, addend: int, workspace: int, alpha: float, beta: float) -> None:
+        self._a.data, self._b.data, self._c.data = a, b, c
+        if self._adds:
+            self._addend.data, self._operands.alpha, self._operands.beta = addend, alpha, beta
+        if workspace:
+            self._operands.workspace = workspace
+            for matrix, offset in self._in_workspace:
+                matrix.data = workspace + offset
+
+    def pad_blocks(self, capacity: int) -> int:
+        return min(capacity, ceil(self.padded_vectors / PAD_ENTRY.threads))
+
+    def _distinct(self, view: View) -> tuple[int, int]:
+        """Inner and outer items, a broadcast counted once."""
+        inner, outer = (count if step else 1 for count, step in zip(self._batch, view.steps, strict=True))
+        return inner, outer
+
+    def _padded(self, view: View) -> View:
+        """Long rows get whole lines, which TMA reads faster."""
+        cols = _rounded(view.cols, VECTOR)
+        stride = _rounded(cols, LINE if cols > LINE else VECTOR)
+        inner_step = view.rows * stride
+        outer_step = inner_step * self._distinct(view)[0]
+        return View(view.rows, cols, stride, 1, (inner_step * bool(view.steps[0]), outer_step * bool(view.steps[1])))
+
+
+def _rounded(count: int, unit: int) -> int:
+    return count + -count % unit
+
+
+def _matrix(view: View) -> Matrix:
+    stride = view.stride if view.rows > 1 else _rounded(view.cols, VECTOR)  # a single row may have any
+    return Matrix(None, stride, view.rows, view.cols, *view.steps)
