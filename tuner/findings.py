@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cute_gemm.families import parse_config
+from cute_gemm.families import Config, parse_config
 from tuner.trial import Trial
 
 
@@ -41,3 +41,7 @@ class Findings:
     @property
     def confirmation(self) -> Trial | None:
         return self.studies[0].confirmation if self.studies else None
+
+    @property
+    def winner(self) -> Config | None:
+        return parse_config(self.confirmation.config) if self.confirmation else None

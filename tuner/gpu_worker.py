@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
@@ -13,11 +15,14 @@ from cute_gemm.runtime.driver import device_uuid, read_gpu
 from tuner.builder import Built
 from tuner.counters import ncu
 from tuner.limits import least_possible_us
-from tuner.trial import Status, Trial
+from tuner.trial import Rival, Status, Trial
 from tuner.worker import Worker, WorkerDiedError
+
+T = TypeVar("T")
 
 DEVICE = 0  # CUDA_VISIBLE_DEVICES picks another
 START_SECONDS = 300
+COMPILE_SECONDS = 300  # torch.compile builds and times dozens of Triton kernels
 BASE_SECONDS = 30
 SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
 
@@ -45,8 +50,21 @@ def _measure(problem: Problem, device: int, builds: list[Built], rounds: int) ->
         raise CudaError(_first_line(error)) from None
 
 
+def _enlist_compiler(problem: Problem, device: int) -> Rival:
+    from tuner.measure.rig import rig
+
+    return rig(problem, device).stopwatch.enlist_compiler()
+
+
+def _plainly(function: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return function(*arguments)
+    except Exception as error:  # of any class, and torch's own would import torch in the parent
+        raise CudaError(f"{type(error).__name__}: {_first_line(error)}") from None
+
+
 def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+    return str(error).strip().partition("\n")[0]
 
 
 class GpuWorker:
@@ -76,6 +94,24 @@ class GpuWorker:
                 return [trial for built in builds for trial in self.measure(problem, [built], rounds)]
             status = Status.TIMEOUT if isinstance(error, TimeoutError) else Status.FAULT
             return [replace(builds[0].trial, status=status, reason=str(error))]
+
+    def enlist_compiler(self, problem: Problem) -> Rival:
+        """torch.compile joins this problem's races, until another problem or a fault clears the worker."""
+        self.prepare(problem)
+        try:
+            return self.run(_enlist_compiler, problem, self._device, timeout=COMPILE_SECONDS)
+        except CudaError as error:
+            return Rival(failure=str(error))
+
+    def run(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
+        """Any work on the GPU. However it fails, that is a CudaError of one line, and the worker is replaced."""
+        try:
+            with self._turn:
+                result: T = self._worker.call(_plainly, function, *arguments, timeout=timeout)
+        except (CudaError, WorkerDiedError, TimeoutError) as error:
+            self._worker.stop(grace=0)
+            raise CudaError(str(error)) from None
+        return result
 
     def profile(self, problem: Problem, names: list[str]) -> list[ncu.Profile]:
         self._worker.stop(grace=0)  # frees the card's memory for the profiled process

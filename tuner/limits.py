@@ -1,10 +1,13 @@
 """What the hardware allows a problem: how much data a fair timing needs, and how fast is too fast."""
 
+from math import prod
+
 from cute_gemm.errors import UsageError
-from cute_gemm.problem import Problem
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Problem
 from cute_gemm.runtime.gpu import Gpu
 
 MAX_INPUT_SETS = 512
+GUARD_ROWS = 8
 BOOST = 1.3  # consumer cards run well above the clock that they report
 
 
@@ -20,9 +23,15 @@ def least_possible_us(problem: Problem, gpu: Gpu) -> float:
     return max(compute, uncached_bytes / (gpu.bandwidth_gbs * 1e3))
 
 
+def frame_extents(problem: Problem) -> tuple[int, int]:
+    """An output with its guards. They come in whole vectors, so each row is aligned as in a contiguous output."""
+    return problem.m + 2 * GUARD_ROWS, problem.n + VECTOR
+
+
 def require_memory(problem: Problem, gpu: Gpu) -> None:
-    """For the timed sets, the check's operands with their fp32 copies, and its fp32 temporaries."""
-    needed = (input_sets(problem, gpu) + 3) * problem.bytes + 8 * 4 * problem.m * problem.n
+    """For the timed sets, the check's operands with their padded and fp32 copies, its frame and its temporaries."""
+    frame = ELEMENT_BYTES * prod(frame_extents(problem))
+    needed = (input_sets(problem, gpu) + 4) * problem.bytes + problem.batch * (frame + 8 * 4 * problem.m * problem.n)
     if needed > gpu.memory_bytes:
         raise UsageError(
             f"checking {problem} takes {needed / 1e9:,.0f} GB; {gpu.name} has {gpu.memory_bytes / 1e9:.0f}"

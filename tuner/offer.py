@@ -32,7 +32,7 @@ def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space) -> Offe
 
     candidates, refused = [], []
     for each in _families(family, space):
-        reasons = {config: config.rejection(problem.dtype, gpu) for config in each.candidates(problem, gpu, space)}
+        reasons = {config: config.rejection(problem.form, gpu) for config in each.candidates(problem, gpu, space)}
         if not (valid := [config for config, reason in reasons.items() if not reason]):
             refused += list(reasons)[:1]  # one reason will do for a family that is left out
             continue
@@ -42,8 +42,10 @@ def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space) -> Offe
             if reason and not choices(config) <= covered:
                 covered |= choices(config)
                 refused.append(config)
+    if not candidates and not refused:
+        raise UsageError(f"no config fits these options: {family or 'each family'} offers none for {problem}")
     if not candidates:
-        raise UsageError(f"no config fits these options: {refused[0].rejection(problem.dtype, gpu)}")
+        raise UsageError(f"no config fits these options: {refused[0].rejection(problem.form, gpu)}")
     candidates.sort(key=lambda configs: estimate_us(configs[0], problem, gpu))
     estimates = [estimate_us(configs[0], problem, gpu) for configs in candidates]
     return Offer(candidates, estimates, refused if space.pinned else [])

@@ -101,11 +101,15 @@ def knob(field: str) -> str:
     return field if field in ("stages", "warps", "warpgroups") else re.sub("s(?=_|$)", "", field)
 
 
+def storage_words(problem: Problem) -> list[str]:
+    """The options for a problem's layout and batch, where they are not the defaults."""
+    layout = ["--layout", problem.layout] * (problem.layout != Problem.layout)
+    return layout + ["--batch", str(problem.batch)] * (problem.batch != 1)
+
+
 def command_line(problem: Problem, space: Space, **more: object) -> str:
     """The command that repeats a sweep. `more` holds further options; None leaves one out."""
     options: dict[str, Iterable[object]] = {
-        "shape": [problem.shape],
-        "dtype": [problem.dtype],
         "stages": [",".join(map(str, space.stages))] if space.stages else [],
         "tile": map(extents_text, space.tiles),
         "warps": map(extents_text, space.warps),
@@ -118,7 +122,7 @@ def command_line(problem: Problem, space: Space, **more: object) -> str:
         "cluster": map(extents_text, space.clusters),
         "split": space.splits,
     } | {option: [value] for option, value in more.items() if value is not None}
-    words = ["python", "-m", "tuner"]
+    words = ["python", "-m", "tuner", "--shape", problem.shape, "--dtype", problem.dtype, *storage_words(problem)]
     for option, values in options.items():
         if texts := [str(value) for value in values]:
             words += [f"--{option}", *texts]

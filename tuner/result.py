@@ -47,12 +47,12 @@ class Result:
     seconds: float  # of the sweep, without the profiler
     cores: int
     resumed: int  # trials that came from the journal
+    adoption: str | None = None  # what `matmul` now uses with no config, in a line
 
     @property
     def best(self) -> Config | None:
         """Ready for `cute_gemm.matmul(..., config=)`. None if nothing was timed."""
-        confirmation = self.findings.confirmation
-        return parse_config(confirmation.config) if confirmation else None
+        return self.findings.winner
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -65,7 +65,7 @@ class Result:
     def _row(self, trial: Trial) -> dict[str, object]:
         config = parse_config(trial.config)
         figures = {name: float("nan") if value is None else value for name, value in asdict(trial).items()}
-        for name in ("config", "status", "reason", "latency", "cublas"):
+        for name in ("config", "status", "reason", "latency", "cublas", "compiled"):
             del figures[name]
         return {
             "config": trial.config,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+COMPILE_MODE = "max-autotune-no-cudagraphs"
+
 
 class Status(StrEnum):
     OK = "ok"  # passed its check, and was timed
@@ -35,6 +37,15 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """What `torch.compile` made of a product, or why it made nothing."""
+
+    contiguous: bool | None = None
+    error: float | None = None
+    failure: str = ""
+
+
+@dataclass(frozen=True)
 class Trial:
     """A figure that was not measured is None."""
 
@@ -58,10 +69,12 @@ class Trial:
     bound_used: float | None = None
     latency: Timing | None = None
     cublas: Timing | None = None
+    compiled: Timing | None = None  # torch.compile's, where it was in the race
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Trial":
-        typed: dict[str, Any] = {key: Timing(**fields[key]) for key in ("latency", "cublas") if fields[key]}
+        timings = ("latency", "cublas", "compiled")
+        typed: dict[str, Any] = {key: Timing(**fields[key]) for key in timings if fields.get(key)}
         typed["status"] = Status(fields["status"])
         return cls(**fields | typed)
 

@@ -25,9 +25,12 @@ GPU = Gpu.typical("sm_90")
 class FakeBuilder:
     size, gpu = 1, GPU
 
+    def close(self):
+        pass
+
     def submit(self, config, problem):
         future = Future()
-        if reason := config.rejection(PROBLEM.dtype, GPU):
+        if reason := config.rejection(problem.form, GPU):
             future.set_result(Built(config, Trial(config.name, Status.REFUSED, reason)))
             return future
         banks = Conflicts.of(FAMILIES[config.family].shared_accesses(config, problem))
@@ -45,6 +48,9 @@ class FakeGpu:
         self.stop_after = stop_after
 
     def prepare(self, problem):
+        pass
+
+    def close(self):
         pass
 
     def measure(self, problem, builds, rounds):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cute_gemm import Problem
-from tuner.measure.check import check
+from tuner.measure.check import check, random_operands
 
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 problems = pytest.mark.parametrize(
@@ -11,7 +11,7 @@ problems = pytest.mark.parametrize(
 
 
 def right(a, b, c):
-    c.copy_(a.double() @ b.double().T)
+    c.copy_(a.double() @ b.double().mT)
 
 
 def fault(product, problem, device="cpu", accumulator="fp32"):
@@ -62,3 +62,38 @@ def test_fp16_sums_pass_only_where_they_were_asked_for():
 
     assert fault(product, Problem(48, 40, 1024), accumulator="fp16") is None
     assert fault(product, Problem(48, 40, 1024), accumulator="fp32") is not None
+
+
+@pytest.mark.parametrize(
+    ("layout", "strides"),
+    [("TN", [(7, 1), (7, 1)]), ("NN", [(1, 3), (7, 1)]), ("NT", [(1, 3), (1, 5)]), ("TT", [(7, 1), (1, 5)])],
+)
+@pytest.mark.parametrize(("batch", "leading"), [(1, ()), (2, (2,))])
+def test_operands_are_logical_views_stored_in_the_problems_layout(layout, strides, batch, leading):
+    a, b = random_operands(Problem(3, 5, 7, layout=layout, batch=batch), torch.Generator())
+    assert (a.shape, b.shape) == ((*leading, 3, 7), (*leading, 5, 7))
+    assert [a.stride()[-2:], b.stride()[-2:]] == strides
+
+
+ODD_BATCH = Problem(9, 13, 35, "bf16", "NT", batch=3)
+
+
+@devices
+def test_each_item_of_an_odd_batch_is_judged(device):
+    def product(a, b, c):
+        right(a, b, c)
+        c[2, 8, 12] += 1
+
+    assert fault(right, ODD_BATCH, device) is None
+    assert fault(product, ODD_BATCH, device).startswith("1 of 351 elements are outside the bound; C[2, 8, 12]")
+    assert "outside the bound" in fault(lambda a, b, c: right(a, b[:1], c), ODD_BATCH, device)
+
+
+@pytest.mark.parametrize(("rows", "cols"), [(9, 14), (10, 13)])
+def test_a_write_past_an_inner_item_of_an_odd_batch_is_caught(rows, cols):
+    def product(a, b, c):
+        assert c.stride(1) % 8 == 13 % 8  # as unaligned as a contiguous output
+        c[1].as_strided((rows, cols), c.stride()[1:]).zero_()
+        right(a, b, c)
+
+    assert fault(product, ODD_BATCH) == "it wrote outside the output"

@@ -6,7 +6,7 @@ import torch
 
 import cute_gemm
 import tuner
-from cute_gemm import Problem
+from cute_gemm import Problem, winners
 from tuner.__main__ import main, make_parser
 from tuner.options import command_line, parse_space, parse_stages
 
@@ -27,7 +27,10 @@ def test_stages_are_a_range_a_list_or_one_count(text, stages):
         ("--stages 1..99999999", "from 2 to 8"),
         ("--stages three", "3..5, 3,5 or 4"),
         ("--shape 128x128", "MxNxK"),
-        ("--shape 128x100x128", "N must be a multiple of 8"),
+        ("--layout NK", "--layout"),
+        ("--batch 0", "the batch must be"),
+        ("--batch many", "--batch"),
+        ("--family tiny --layout TT", "tiny"),
         ("--shape 0x128x128", "positive"),
         ("--shape 99999999999x8x8", "M must be"),
         ("--dtype fp32", "--dtype"),
@@ -69,6 +72,11 @@ def test_the_command_in_a_report_reads_back_as_the_same_space():
     assert parse_space(**{name: options[name] for name in choices}) == space
 
 
+def test_the_command_in_a_report_reads_back_as_the_same_problem():
+    command = command_line(Problem(3, 5, 7, "bf16", "NT", 4), parse_space())
+    assert command == "python -m tuner --shape 3x5x7 --dtype bf16 --layout NT --batch 4"
+
+
 def test_without_a_gpu_it_compiles_and_reports_no_latency(tmp_path, capsys, no_gpu):
     arguments = [*SMALL, "--tile", "64x64x16", "--swizzle", "none", "2,3,3", "--stages", "3", "--arch", "sm_86"]
     assert main([*arguments, "--out", str(tmp_path)]) == 0
@@ -95,6 +103,15 @@ def test_a_real_sweep_finds_a_winner_that_runs_and_then_resumes(tmp_path):
     again = tuner.tune(problem, stages=range(3, 5), trials=8, out=tmp_path)
     assert again.resumed == len(again.trials)
     pd.testing.assert_frame_equal(again.trials, result.trials)
+
+
+@pytest.mark.gpu
+def test_a_real_sweep_takes_an_odd_transposed_batch(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUTE_GEMM_CACHE", str(tmp_path / "cache"))
+    result = tuner.tune(Problem(67, 131, 75, "fp16", "NT", 3), tile="64x64x64", stages=3, trials=2, out=tmp_path)
+    assert set(result.trials["status"]) <= {"ok", "refused"}
+    assert result.best
+    assert winners.choose(result.problem, result.gpu).name in result.adoption + result.best.name
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cute_gemm import Problem
+from cute_gemm.errors import CudaError, UsageError
 from cute_gemm.families import parse_config
 from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.runtime.compiler import compile_source
@@ -14,7 +15,7 @@ from cute_gemm.runtime.gpu import Gpu
 from tests.samples import CLASSIC
 from tuner.builder import build_and_inspect
 from tuner.gpu_worker import GpuWorker
-from tuner.limits import input_sets, least_possible_us
+from tuner.limits import input_sets, least_possible_us, require_memory
 from tuner.trial import Status, Timing
 from tuner.worker import Worker, WorkerDiedError
 
@@ -37,6 +38,22 @@ def test_a_worker_returns_results_and_errors_and_is_replaced_when_it_dies_or_han
             os.kill(pid, 0)
 
 
+def test_any_failure_of_work_on_the_gpu_is_one_line_and_replaces_the_worker(monkeypatch):
+    monkeypatch.setattr("tuner.gpu_worker.device_uuid", lambda _: "none")
+    with closing(GpuWorker(0)) as worker:
+        first = worker.run(os.getpid, timeout=30)
+        with pytest.raises(CudaError, match=r"^KeyError: 'absent'$"):
+            worker.run({}.pop, "absent", timeout=30)
+        assert worker.run(os.getpid, timeout=30) != first
+
+
+def test_a_batch_counts_against_the_memory():
+    h100 = Gpu.typical("sm_90")
+    require_memory(Problem(4096, 4096, 4096, batch=8), h100)
+    with pytest.raises(UsageError, match="batch 1000 fp16 takes"):
+        require_memory(Problem(4096, 4096, 4096, batch=1000), h100)
+
+
 def test_input_sets_outgrow_twice_the_l2_up_to_512():
     h100 = Gpu.typical("sm_90")
     assert [input_sets(Problem(*shape), h100) for shape in [(8, 8, 8), (81920, 256, 256), (8192,) * 3]] == [512, 2, 1]
@@ -54,7 +71,7 @@ def test_a_time_below_the_hardwares_floor_is_a_fault(monkeypatch):
     from tuner.measure.rig import Rig
 
     problem = Problem(2048, 2048, 2048)
-    monkeypatch.setattr("tuner.measure.timing.Stopwatch.time", lambda *_: ([Timing(0.5, 0)], Timing(30, 0)))
+    monkeypatch.setattr("tuner.measure.timing.Stopwatch.time", lambda *_: ([Timing(0.5, 0)], Timing(30, 0), None))
     (trial,) = Rig(problem, 0).measure([build_and_inspect(parse_config(CLASSIC), problem, read_gpu(0))], 3)
     assert (trial.status, trial.latency) == (Status.IMPLAUSIBLE, None)
 
@@ -72,7 +89,7 @@ def test_a_bad_kernel_is_recorded_and_the_next_one_is_measured(planted, status, 
     monkeypatch.setattr("tuner.gpu_worker.BASE_SECONDS", 10)
     problem, config, gpu = Problem(512, 512, 512), parse_config(CLASSIC), read_gpu(0)
     good = build_and_inspect(config, problem, gpu)
-    source = MULTISTAGE.source(config, "fp16", gpu).replace("multistage_gemm<", f"{planted} multistage_gemm<")
+    source = MULTISTAGE.source(config, problem.form, gpu).replace("multistage_gemm<", f"{planted} multistage_gemm<")
     with closing(GpuWorker(0)) as worker:
         (bad,) = worker.measure(problem, [replace(good, binary=compile_source(source, gpu.target))], 3)
         (after,) = worker.measure(problem, [good], 3)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cute_gemm.problem import Problem
 from cute_gemm.runtime import profiler
-from cute_gemm.runtime.compiler import ENTRY
+from cute_gemm.runtime.arguments import ENTRY
 from tuner.worker import child_environment
 
 # It reads above zero for conflict-free kernels, so it is shown only as a warning.
@@ -48,7 +48,8 @@ def profile(problem: Problem, device: int, names: list[str]) -> list[Profile]:
     with tempfile.TemporaryDirectory(prefix="cute-gemm-ncu-") as folder:
         record = str(Path(folder) / "kernels.ncu-rep")
         collect = ["--section", "SourceCounters", "--metrics", MISLEADING_METRIC, "--clock-control", "none"]
-        target = [sys.executable, "-P", "-m", "tuner.counters.target", problem.shape, problem.dtype, str(device)]
+        target = [sys.executable, "-P", "-m", "tuner.counters.target"]
+        target += [problem.shape, problem.dtype, problem.layout, str(problem.batch), str(device)]
         _run([ncu, *collect, "--kernel-name", ENTRY, "--export", record, *target, *names], timeout)
         source, raw = (_run([ncu, "--import", record, "--page", page, "--csv"], timeout) for page in ("source", "raw"))
         return parse(source, raw, kernels=len(names))

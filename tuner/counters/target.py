@@ -2,29 +2,26 @@
 
 import sys
 
-from cuda.bindings import driver
+import torch
 
 from cute_gemm.families import parse_config
-from cute_gemm.gemm import load_gemm
-from cute_gemm.problem import ELEMENT_BYTES, Problem, parse_extents
-from cute_gemm.runtime.driver import checked
-from cute_gemm.runtime.launch import Matrix, Operands
+from cute_gemm.gemm import Gemm, build
+from cute_gemm.ops.tensors import multiply
+from cute_gemm.problem import Problem, parse_extents
+from cute_gemm.runtime.driver import read_gpu
+from tuner.measure.check import new_output, random_operands
 
 
 def launch_each(problem: Problem, device: int, names: list[str]) -> None:
-    gemms = [load_gemm(parse_config(name), problem.dtype, device) for name in names]
-    checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
-    a, b, c = (
-        Matrix(int(checked(driver.cuMemAlloc(rows * cols * ELEMENT_BYTES))), cols, rows, cols)
-        for rows, cols in ((problem.m, problem.k), (problem.n, problem.k), (problem.m, problem.n))
-    )
-    workspace = checked(driver.cuMemAlloc(1 + max(gemm.config.workspace_bytes(c.rows, c.cols) for gemm in gemms)))
-    for gemm in gemms:
-        gemm(Operands(a, b, c), int(workspace), 0)
-    checked(driver.cuCtxSynchronize())
+    torch.cuda.set_device(device)
+    a, b = random_operands(problem, torch.Generator("cuda"))
+    c = new_output(a, b)
+    for config in map(parse_config, names):
+        multiply(Gemm(config, problem.form, build(config, problem.form, read_gpu(device)), device), a, b, c)
+    torch.cuda.synchronize()
 
 
 if __name__ == "__main__":
-    shape, dtype, device, *names = sys.argv[1:]
+    shape, dtype, layout, batch, device, *names = sys.argv[1:]
     m, n, k = parse_extents(shape, "MxNxK")
-    launch_each(Problem(m, n, k, dtype), int(device), names)
+    launch_each(Problem(m, n, k, dtype, layout, int(batch)), int(device), names)

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from cute_gemm.layout.mma import ATOM
 from cute_gemm.ops.tensors import TORCH_DTYPES
-from cute_gemm.problem import VECTOR, Problem
+from cute_gemm.problem import Problem
+from tuner.limits import GUARD_ROWS, frame_extents
 
-Product = Callable[[Tensor, Tensor, Tensor], object]  # reads A (M, K) and B (N, K), writes C (M, N)
-GUARD_ROWS = 8
+# Reads A (M, K) and B (N, K), and writes C (M, N). A batch is a leading dimension of all three.
+Product = Callable[[Tensor, Tensor, Tensor], object]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Verdict:
 
 
 @contextmanager
-def _full_precision() -> Iterator[None]:
+def full_precision() -> Iterator[None]:
     """Keeps TF32 and 16-bit split-K sums out of the references, or they could be the wrong side."""
     backend = torch.backends.cuda.matmul
     flags = ("allow_tf32", "allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
@@ -41,7 +42,7 @@ def _full_precision() -> Iterator[None]:
 
 def error_bound(a: Tensor, b: Tensor, exact: Tensor, accumulator: str) -> Tensor:
     """How far each element may lie from `exact`, for operands of independent values around zero."""
-    k = a.shape[1]
+    k = a.shape[-1]
     additions = ceil(k / ATOM[2])
     if accumulator == "fp32":
         # Tensor cores truncate, so their errors add up. The 16 covers those inside one instruction.
@@ -50,51 +51,61 @@ def error_bound(a: Tensor, b: Tensor, exact: Tensor, accumulator: str) -> Tensor
         # fp16 sums are rounded to nearest, so their errors make a random walk.
         drift = sqrt(additions) * torch.finfo(torch.float16).eps
     # A running sum strays from the straight line to its end by about the root of its terms' squares.
-    stray = torch.outer(a.norm(dim=1, dtype=torch.float32), b.norm(dim=1, dtype=torch.float32) / sqrt(k))
+    a_norms, b_norms = (operand.norm(dim=-1, keepdim=True, dtype=torch.float32) for operand in (a, b))
+    stray: Tensor = a_norms * (b_norms.mT / sqrt(k))
     output = torch.finfo(a.dtype)
     rounding = output.eps / 2
     return (rounding + drift) * exact.abs() + 2 * drift * stray + rounding * output.smallest_normal
 
 
+def relative_error(found: Tensor, exact: Tensor) -> float:
+    return float((found - exact).norm() / exact.norm())
+
+
 def judge(out: Tensor, a: Tensor, b: Tensor, accumulator: str = "fp32") -> Verdict:
-    with _full_precision():
-        exact = torch.matmul(a.float(), b.float().T)
-        cublas = torch.matmul(a, b.T).float()
+    with full_precision():
+        exact = torch.matmul(a.float(), b.float().mT)
+        cublas = torch.matmul(a, b.mT).float()
     bound = error_bound(a, b, exact, accumulator)
-    difference = out - exact
-    used = difference.abs() / bound
+    used = (out - exact).abs() / bound
     fault = _worst(used, out, exact, "fp32")
     # cuBLAS may itself be one bound from the truth.
     fault = fault or _worst((out - cublas).abs() / (2 * bound), out, cublas, "cuBLAS")
-    scale = exact.norm()
-    return Verdict(fault, float(difference.norm() / scale), float((cublas - exact).norm() / scale), float(used.max()))
+    return Verdict(fault, relative_error(out, exact), relative_error(cublas, exact), float(used.max()))
 
 
 def _worst(used: Tensor, out: Tensor, expected: Tensor, reference: str) -> str | None:
     if used.max() <= 1:  # false for NaN, the mark of an element never written
         return None
-    row, col = divmod(int(used.nan_to_num(nan=torch.inf).argmax()), out.shape[1])
+    index = tuple(map(int, torch.unravel_index(used.nan_to_num(nan=torch.inf).argmax().cpu(), out.shape)))
     return (
         f"{int((~(used <= 1)).sum()):,} of {used.numel():,} elements are outside the bound; "
-        f"C[{row}, {col}] is {float(out[row, col]):.6g} where {reference} gives {float(expected[row, col]):.6g}"
+        f"C{list(index)} is {float(out[index]):.6g} where {reference} gives {float(expected[index]):.6g}"
     )
 
 
 def random_operands(problem: Problem, generator: torch.Generator, *sets: int) -> tuple[Tensor, Tensor]:
-    a, b = (
-        torch.randn(
-            *sets, rows, problem.k, dtype=TORCH_DTYPES[problem.dtype], device=generator.device, generator=generator
-        )
-        for rows in (problem.m, problem.n)
-    )
-    return a, b
+    """A as (M, K) and B as (N, K), stored in the problem's layout. `sets`, then a batch of over 1, come in front."""
+    leading = (*sets, problem.batch) if problem.batch > 1 else sets
+
+    def operand(rows: int, transposed: bool) -> Tensor:
+        shape = (*leading, problem.k, rows) if transposed else (*leading, rows, problem.k)
+        stored = torch.randn(shape, dtype=TORCH_DTYPES[problem.dtype], device=generator.device, generator=generator)
+        return stored.mT if transposed else stored
+
+    return operand(problem.m, problem.form.transposed("A")), operand(problem.n, problem.form.transposed("B"))
+
+
+def new_output(a: Tensor, b: Tensor) -> Tensor:
+    """A contiguous C."""
+    return a.new_empty(*a.shape[:-1], b.shape[-2])
 
 
 def check(product: Product, problem: Problem, generator: torch.Generator, accumulator: str = "fp32") -> Verdict:
     """Runs `product` on fresh random operands, into an output that is poisoned inside and all around."""
     a, b = random_operands(problem, generator)
-    frame = a.new_full((problem.m + 2 * GUARD_ROWS, problem.n + VECTOR), torch.nan)
-    out = frame[GUARD_ROWS:-GUARD_ROWS, : problem.n]
+    frame = a.new_full((*a.shape[:-2], *frame_extents(problem)), torch.nan)
+    out = frame[..., GUARD_ROWS:-GUARD_ROWS, : problem.n]
     product(a, b, out)
     verdict = judge(out, a, b, accumulator)
     out.fill_(torch.nan)

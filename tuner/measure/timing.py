@@ -1,6 +1,6 @@
 """Timing by CUDA graphs, over more data than the L2 holds, with contenders interleaved."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -11,8 +11,9 @@ from torch import Tensor
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner.limits import input_sets
-from tuner.measure.check import Product, random_operands
-from tuner.trial import Timing
+from tuner.measure.check import Product, judge, new_output, random_operands
+from tuner.measure.compiled import CompiledProduct
+from tuner.trial import Rival, Timing
 
 SAMPLE_US = 1000  # long enough that the cost of starting a graph does not show
 MAX_LAUNCHES = 512
@@ -29,8 +30,10 @@ class Stopwatch:
 
     def __init__(self, problem: Problem, gpu: Gpu, generator: torch.Generator) -> None:
         sets = input_sets(problem, gpu)
-        a, b = random_operands(problem, generator, sets)
-        self._sets = list(zip(a, b, a.new_empty(sets, problem.m, problem.n), strict=True))
+        # Each has its own allocation: slices of one would start unaligned where sizes are odd, unlike a user's.
+        operands = (random_operands(problem, generator) for _ in range(sets))
+        self._sets = [(a, b, new_output(a, b)) for a, b in operands]
+        self._compiled: list[Contender] = []
         self._stream = torch.cuda.Stream()
         self._launches, self._rest_clocks = sets, 0  # until cuBLAS has shown how long a launch takes
         first_look = min(timing.median for timing in self.race(self._capture_cublas(), rounds=3))
@@ -38,27 +41,35 @@ class Stopwatch:
         self._rest_clocks = round(self._launches * first_look * 1e3 * gpu.clock_ghz)
         self._cublas = self._capture_cublas()
 
-    def time(self, products: Sequence[Product], rounds: int) -> tuple[list[Timing], Timing]:
-        """The products' times, and that of torch's faster cuBLAS back end in the same rounds."""
-        timings = self.race([*map(self._capture, products), *self._cublas], rounds)
-        return timings[: len(products)], min(timings[len(products) :], key=lambda timing: timing.median)
+    def enlist_compiler(self) -> Rival:
+        """torch.compile joins every later race."""
+        product = self._compiled_product = CompiledProduct()  # kept, since the graph launches its kernels
+        self._compiled = [self._capture(product)]  # it compiles in the call before the capture
+        self._compiled[0].graph.replay()
+        a, b, c = self._sets[0]
+        result = product.result(c)
+        return Rival(result.is_contiguous(), judge(result, a, b).error)
+
+    def time(self, products: Sequence[Product], rounds: int) -> tuple[list[Timing], Timing, Timing | None]:
+        """The products' times and, from the same rounds, the faster cuBLAS back end's and torch.compile's."""
+        timings = self.race([*map(self._capture, products), *self._cublas, *self._compiled], rounds)
+        compiled = timings.pop() if self._compiled else None
+        return timings[: len(products)], min(timings[len(products) :], key=lambda timing: timing.median), compiled
 
     def race(self, contenders: Sequence[Contender], rounds: int) -> list[Timing]:
         # Nothing waits until the end, so the host stays ahead and its delays fall outside the samples.
         for contender in contenders:
             contender.graph.replay()
         samples: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in contenders]
-        shuffler = np.random.default_rng(0)
-        for _ in range(rounds):
-            for index in shuffler.permutation(len(contenders)):
-                # Without rests an H100 meets its power limit within 0.1 s, and times swing by a fifth.
-                torch.cuda._sleep(self._rest_clocks)
-                start = _mark()
-                contenders[index].graph.replay()
-                samples[index].append((start, _mark()))
+        for index in shuffled_turns(len(contenders), rounds):
+            # Without rests an H100 meets its power limit within 0.1 s, and times swing by a fifth.
+            torch.cuda._sleep(self._rest_clocks)
+            start = _mark()
+            contenders[index].graph.replay()
+            samples[index].append((start, _mark()))
         torch.cuda.synchronize()
         return [
-            _summary([1e3 * begin.elapsed_time(end) / contender.launches for begin, end in events])
+            summary([1e3 * begin.elapsed_time(end) / contender.launches for begin, end in events])
             for contender, events in zip(contenders, samples, strict=True)
         ]
 
@@ -77,7 +88,7 @@ class Stopwatch:
 
     def _capture_cublas(self) -> list[Contender]:
         def product(a: Tensor, b: Tensor, c: Tensor) -> None:
-            torch.matmul(a, b.T, out=c)
+            torch.matmul(a, b.mT, out=c)
 
         before = torch.backends.cuda.preferred_blas_library()
         contenders = []
@@ -88,12 +99,18 @@ class Stopwatch:
         return contenders
 
 
+def shuffled_turns(contenders: int, rounds: int) -> Iterator[int]:
+    shuffler = np.random.default_rng(0)
+    for _ in range(rounds):
+        yield from shuffler.permutation(contenders).tolist()
+
+
 def _mark() -> torch.cuda.Event:
     event = torch.cuda.Event(enable_timing=True)
     event.record()
     return event
 
 
-def _summary(samples: list[float]) -> Timing:
+def summary(samples: list[float]) -> Timing:
     low, median, high = np.percentile(samples, (10, 50, 90))
     return Timing(float(median), float(high - low))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from cute_gemm.problem import Problem, extents_text
 from tuner.findings import Study
 from tuner.report.markdown import Blocks, code, comparison, counted, microseconds, table, ways_text
 from tuner.result import Result
@@ -15,8 +16,15 @@ def _standing(best: Trial) -> str:
     return f"{best.cublas.median / best.timing.median:.2f}x the speed of cuBLAS, a {best.timing.verdict(best.cublas)}"
 
 
-def _call(best: Trial) -> str:
-    return f'cute_gemm.matmul(a, w.T, config="{best.config}")'
+def _call(best: Trial, problem: Problem) -> str:
+    flip = ".T" if problem.batch == 1 else ".mT"
+    a, w = "a" + flip * problem.form.transposed("A"), "w" + flip * (not problem.form.transposed("B"))
+    return f'cute_gemm.matmul({a}, {w}, config="{best.config}")'
+
+
+def _stored_shape(problem: Problem, rows: int, transposed: bool) -> str:
+    matrix = (problem.k, rows) if transposed else (rows, problem.k)
+    return extents_text(matrix if problem.batch == 1 else (problem.batch, *matrix))
 
 
 def summary(result: Result) -> str:
@@ -26,9 +34,11 @@ def summary(result: Result) -> str:
         *(f"The commonest failure (--fresh tries again): {reason}" for reason, _ in reasons.most_common(1)),
     ]
     if best := result.findings.confirmation:
-        lines = [f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}", _call(best)]
+        lines = [f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}"]
+        lines.append(_call(best, result.problem))
     elif result.unmeasured and (built := len(result.findings.trials) - reasons.total()):
         lines = [f"Compiled {counted(built, 'config')} for {result.gpu.arch}; nothing was timed."]
+    lines += [result.adoption] if result.adoption else []
     return "\n".join([*lines, f"Report: {result.folder / 'report.md'}"])
 
 
@@ -63,7 +73,9 @@ def answer(result: Result) -> Blocks:
             )
         ]
     )
-    yield f"```python\nc = {_call(best)}  # a is {problem.m}x{problem.k}, w is {problem.n}x{problem.k}\n```"
+    a = _stored_shape(problem, problem.m, problem.form.transposed("A"))
+    w = _stored_shape(problem, problem.n, problem.form.transposed("B"))
+    yield f"```python\nc = {_call(best, problem)}  # a is {a}, w is {w}\n```"
     winner = findings.trials[best.config]
     rivals = [findings.trials[name] for name in findings.studies[0].raced if name != best.config]
     ties = sum(rival.ok and rival.timing.ties(winner.timing) for rival in rivals)

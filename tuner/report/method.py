@@ -95,5 +95,5 @@ def timing_method(sets: str) -> str:
         "outputs, interleaved with cuBLAS in shuffled order. The GPU rests for as long between samples, so these are "
         "burst figures, short of the power limit. cuBLAS is the faster of torch's cuBLAS and cuBLASLt back ends. "
         "Dependent launch is on for configs with `_pdl` in their name: each launch then starts, and prefetches into "
-        "L2, under the one before."
+        "L2, under the one before. Where an operand's rows are not aligned, our time includes padding it."
     )

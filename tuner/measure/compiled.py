@@ -1,0 +1,31 @@
+"""`torch.compile` of the plain product, as a contender."""
+
+from contextlib import redirect_stderr
+from io import StringIO
+
+import torch
+from torch import Tensor
+
+from tuner.trial import COMPILE_MODE
+
+
+def _plain(a: Tensor, b: Tensor) -> Tensor:
+    return torch.matmul(a, b.mT)
+
+
+class CompiledProduct:
+    """It compiles on its first call. It makes its own output, which may have any strides."""
+
+    def __init__(self) -> None:
+        torch.compiler.reset()  # past a few shapes of one function, Dynamo compiles no more
+        self._function = torch.compile(_plain, mode=COMPILE_MODE, dynamic=False, fullgraph=True)
+        self._results: dict[int, Tensor] = {}
+
+    def __call__(self, a: Tensor, b: Tensor, c: Tensor) -> None:
+        with redirect_stderr(StringIO()):  # Inductor prints its trials into the progress bar
+            # Each set keeps its result, so that outputs rotate like the others' and none stays in the L2.
+            self._results[c.data_ptr()] = self._function(a, b)
+
+    def result(self, c: Tensor) -> Tensor:
+        """What the last call with `c` gave."""
+        return self._results[c.data_ptr()]
