@@ -9,10 +9,11 @@ from typing import Any
 import optuna
 
 from cute_gemm.errors import UsageError
-from cute_gemm.families import Space
+from cute_gemm.families import Space, parse_config
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import target_gpu
 from cute_gemm.runtime.gpu import Gpu
+from tuner.adoption import adopt
 from tuner.builder import Builder
 from tuner.counters.comparison import chosen_configs, count
 from tuner.gpu_worker import DEVICE, GpuWorker
@@ -40,7 +41,7 @@ def tune(
     counters: bool = False,
     **choices: Any,
 ) -> Result:
-    """Does what `python -m tuner` does, and takes its options.
+    """Does what `python -m tuner` does, and takes its options. A faster winner becomes `matmul`'s choice.
 
     `choices` are those of `parse_space`, such as `stages=range(3, 6)` or `swizzle=["3,3,3", "none"]`.
     """
@@ -59,7 +60,7 @@ def tune(
     if unmeasured:
         console.print(f"Nothing will be timed ({unmeasured}). Compiling for {gpu.arch}.")
     for config in offer.refused:
-        console.print(f"Refused {config.name}: {config.rejection(problem.dtype, gpu)}")
+        console.print(f"Refused {config.name}: {config.rejection(problem.form, gpu)}")
 
     folder = Path(out) / _folder_name(problem, space, gpu, measured=not unmeasured)
     versions = software_versions(measured=not unmeasured)
@@ -73,8 +74,14 @@ def tune(
         builder = stack.enter_context(closing(Builder(gpu)))
         worker = None if unmeasured else stack.enter_context(closing(GpuWorker(DEVICE)))
         progress = stack.enter_context(progress_bars(console))
-        searches = [Search(candidates, share, seed) for candidates, share in offer.shares(budget)]
-        findings = Sweep(problem, builder, worker, journal, progress).run(searches, space, offer.refused)
+        while True:
+            searches = [Search(candidates, share, seed) for candidates, share in offer.shares(budget)]
+            findings = Sweep(problem, builder, worker, journal, progress).run(searches, space, offer.refused)
+            adoption = adopt(findings.winner, problem, builder, worker) if worker else None
+            if not (adoption and adoption.failure):
+                break
+            # A kernel that is wrong only now and then must never win, so the others race again.
+            journal.add(parse_config(adoption.failure.config), adoption.failure, searched=False)
         seconds = time.perf_counter() - start
         counts = count(chosen_configs(findings, problem), problem, worker, journal, progress) if counters else None
 
@@ -92,6 +99,7 @@ def tune(
         seconds=seconds,
         cores=builder.size,
         resumed=len(recalled & set(findings.trials)),
+        adoption=adoption.line if adoption else None,
     )
     write_report(result)
     return result
@@ -99,4 +107,4 @@ def tune(
 
 def _folder_name(problem: Problem, space: Space, gpu: Gpu, *, measured: bool) -> str:
     sums = "" if space.accumulator == Space.accumulator else f"-{space.accumulator}sums"
-    return f"{card_slug(gpu) if measured else f'predicted-{gpu.arch}'}-{problem.shape}-{problem.dtype}{sums}"
+    return f"{card_slug(gpu) if measured else f'predicted-{gpu.arch}'}-{problem.slug}{sums}"

@@ -1,0 +1,43 @@
+"""Whether a sweep's winner becomes what `cute_gemm.matmul` runs with no config."""
+
+from dataclasses import dataclass
+
+from cute_gemm import winners
+from cute_gemm.families import Config
+from cute_gemm.problem import Problem
+from tuner.builder import Builder
+from tuner.sweep import RACE_ROUNDS, Measurer
+from tuner.trial import Trial
+
+
+@dataclass(frozen=True)
+class Adoption:
+    line: str  # what matmul will now use, and why
+    failure: Trial | None = None  # the winner's, if it did not pass this last check
+
+
+def adopt(winner: Config | None, problem: Problem, builder: Builder, measurer: Measurer) -> Adoption:
+    """A sweep may have been narrowed to slow configs, so its winner must first beat the present choice."""
+    present = winners.choose(problem, builder.gpu)
+    keeps = f"With no config, matmul keeps {present.name}"
+    if winner is None:
+        return Adoption(f"{keeps}.")
+    if winner.name == present.name:
+        return Adoption("With no config, matmul already uses this one.")
+    if winner.accumulator != "fp32":
+        return Adoption(f"{keeps}: {winner.accumulator} sums run only where they are asked for.")
+
+    builds = [future.result() for future in [builder.submit(config, problem) for config in (winner, present)]]
+    trials = [built.trial for built in builds]
+    if all(built.binary for built in builds):
+        trials = measurer.measure(problem, builds, RACE_ROUNDS)
+    new, old = trials
+    if new.failed:
+        return Adoption(f"{keeps}.", new)
+    if old.failed:
+        return Adoption(f"{keeps}, though it failed here ({old.reason}); pass config= to use the winner.")
+    times = f"{new.timing.median:,.2f} µs against {old.timing.median:,.2f}"
+    if not new.timing.beats(old.timing):
+        return Adoption(f"{keeps}: side by side the winner took {times}, a {new.timing.verdict(old.timing)}.")
+    winners.store(problem, builder.gpu, winner)
+    return Adoption(f"With no config, matmul now uses this one: side by side it took {times} for {present.name}.")
