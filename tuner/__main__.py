@@ -1,13 +1,26 @@
 """`python -m tuner`: sweep a GEMM's configs and write the report."""
 
 import sys
+from argparse import _ActionsContainer
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from cute_gemm.cli import Parser, exit_status
-from cute_gemm.problem import ACCUMULATORS, DTYPES, Problem, parse_extents
+from cute_gemm.problem import ACCUMULATORS, DTYPES, LAYOUTS, Problem, parse_extents
+from tuner.bench.cases import GROUPS, read_groups
 from tuner.options import DEFAULT_BENCH_TRIALS, DEFAULT_OUT, DEFAULT_SHAPE, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU
+
+
+def add_storage_options(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--layout",
+        default=Problem.layout,
+        type=str.upper,
+        choices=LAYOUTS,
+        help="TN has K contiguous in A and B, as in F.linear; TT is two contiguous tensors; default: %(default)s",
+    )
+    parser.add_argument("--batch", default=1, type=int, metavar="N", help="products a launch; default: %(default)s")
 
 
 def make_parser() -> Parser:
@@ -21,6 +34,7 @@ def make_parser() -> Parser:
     problem = parser.add_argument_group("problem")
     problem.add_argument("--shape", default=DEFAULT_SHAPE, metavar="MxNxK", help="default: %(default)s")
     problem.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPES, help="default: %(default)s")
+    add_storage_options(problem)
 
     space = parser.add_argument_group(
         "search space",
@@ -74,28 +88,31 @@ def accumulator(arguments: Sequence[str]) -> int:
 
 def bench(arguments: Sequence[str]) -> int:
     parser = Parser(prog="python -m tuner bench", description="Tunes each case briefly, and times it beside its peers.")
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help="dense; default: all, unless --shape is given")
+    parser.add_argument(
+        "groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}; default: all, unless --shape is given"
+    )
     parser.add_argument("--shape", default=[], nargs="+", action="extend", metavar="MxNxK", help="cases of your own")
+    add_storage_options(parser)
     parser.add_argument("--dtype", default="bf16", type=str.lower, choices=DTYPES, help="default: %(default)s")
     parser.add_argument(
         "--trials", default=DEFAULT_BENCH_TRIALS, type=int, metavar="N", help="configs a case; default: %(default)s"
     )
     parser.add_argument("--out", default=DEFAULT_OUT, type=Path, metavar="DIR", help="default: %(default)s")
     options = parser.parse_args(arguments)
+    groups = read_groups(options.groups, options.shape, options.dtype, options.layout, options.batch)
 
-    from tuner.bench import benchmark
     from tuner.bench.report import summary
+    from tuner.bench.run import benchmark
 
-    result = benchmark(options.groups, options.shape, options.dtype, options.trials, options.out)
+    result = benchmark(groups, options.dtype, options.trials, options.out)
     print(summary(result))
-    sound = (outcome.tuned and outcome.untuned for outcome in result.outcomes.values())
-    return 0 if all(sound) else 1
+    return 0 if result.sound else 1
 
 
 def sweep(arguments: Sequence[str]) -> int:
     options = vars(make_parser().parse_args(arguments))
     m, n, k = parse_extents(options.pop("shape"), "MxNxK")
-    problem = Problem(m, n, k, options.pop("dtype"))
+    problem = Problem(m, n, k, options.pop("dtype"), options.pop("layout"), options.pop("batch"))
 
     from tuner.job import tune  # late, so that --help is instant
     from tuner.report.answer import summary

@@ -1,21 +1,45 @@
 """The benchmark's cases. They are examples of their kinds: nothing else in the project reads them."""
 
 import csv
+import math
+import random
 from collections.abc import Sequence
+from itertools import cycle, islice
 from pathlib import Path
 
 from cute_gemm.errors import UsageError
-from cute_gemm.problem import Problem, parse_extents
+from cute_gemm.problem import LAYOUTS, VECTOR, Problem, parse_extents
 
 GIVEN = "given"  # the group of the user's own shapes
+ODD = "odd"  # faces torch.compile too
+UNTUNED = "untuned"  # gets no search
+MODEL, CALLS = DROP_IN = ("model", "calls")  # these call the torch functions, and list no products
+GROUPS = ("dense", ODD, "batched", UNTUNED, *DROP_IN)
+RANDOM_CASES = 30
+LARGEST_RANDOM = 8192
 
 
-def read_groups(names: Sequence[str], shapes: Sequence[str], dtype: str) -> dict[str, list[Problem]]:
-    known: dict[str, list[Problem]] = {}
+def read_groups(
+    names: Sequence[str], shapes: Sequence[str], dtype: str, layout: str = Problem.layout, batch: int = 1
+) -> dict[str, list[Problem]]:
+    """`layout` and `batch` are those of `shapes`."""
+    if unknown := [name for name in names if name.lower() not in GROUPS]:
+        raise UsageError(f"no benchmark group is called {unknown[0]!r}; there are {', '.join(GROUPS)}")
+    if not shapes and (layout, batch) != (Problem.layout, 1):
+        raise UsageError("--layout and --batch describe the cases of --shape; the groups have their own")
+    known: dict[str, list[Problem]] = {name: [] for name in GROUPS} | {UNTUNED: random_cases(dtype)}
     for row in csv.DictReader(Path(__file__).with_name("cases.csv").read_text(encoding="utf-8").splitlines()):
-        known.setdefault(row["group"], []).append(Problem(int(row["m"]), int(row["n"]), int(row["k"]), dtype))
-    if unknown := [name for name in names if name.lower() not in known]:
-        raise UsageError(f"no benchmark group is called {unknown[0]!r}; there is {', '.join(known)}")
-    groups = {name.lower(): known[name.lower()] for name in names or ([] if shapes else known)}
-    given = [Problem(m, n, k, dtype) for m, n, k in (parse_extents(shape, "MxNxK") for shape in shapes)]
+        known[row["group"]].append(Problem(int(row["m"]), int(row["n"]), int(row["k"]), dtype, batch=int(row["batch"])))
+    groups = {name.lower(): known[name.lower()] for name in names or ([] if shapes else GROUPS)}
+    given = [Problem(m, n, k, dtype, layout, batch) for m, n, k in (parse_extents(shape, "MxNxK") for shape in shapes)]
     return groups | ({GIVEN: list(dict.fromkeys(given))} if given else {})
+
+
+def random_cases(dtype: str) -> list[Problem]:
+    """Aligned shapes, log-uniform on each axis, with the layouts in turn. Every run has the same ones."""
+    generator = random.Random(0)
+
+    def extent() -> int:
+        return VECTOR * round(math.pow(LARGEST_RANDOM / VECTOR, generator.random()))
+
+    return [Problem(extent(), extent(), extent(), dtype, layout) for layout in islice(cycle(LAYOUTS), RANDOM_CASES)]

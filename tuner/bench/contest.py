@@ -1,11 +1,12 @@
 """A short tuning of many problems: the cost model's favourites, the best one's neighbours, then a race."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from heapq import merge
 from itertools import islice
+from typing import Protocol
 
 from rich.progress import Progress
 
@@ -13,12 +14,17 @@ from cute_gemm.families import FAMILIES, Config, Space, default_config, estimate
 from cute_gemm.problem import Problem
 from tuner.builder import Builder, Built
 from tuner.sweep import RACE_ROUNDS, Measurer
-from tuner.trial import Trial, by_speed
+from tuner.trial import Rival, Trial, by_speed
 
 FIRST_ROUNDS = 3
 FINAL_ROUNDS = 9
 FINALISTS = 5
 HOPELESS = 1.3  # times the best estimate
+NO_SEARCH = 0  # as a budget: only the cost model's choice is timed
+
+
+class Referee(Measurer, Protocol):
+    def enlist_compiler(self, problem: Problem) -> Rival: ...
 
 
 @dataclass(frozen=True)
@@ -26,29 +32,41 @@ class Outcome:
     """The first three were timed side by side with cuBLAS, on new samples. One that failed is None."""
 
     tuned: Trial | None
-    untuned: Trial | None  # what `matmul` runs with no config
+    untuned: Trial | None  # what `matmul` runs with no config and no stored winner
     serial: Trial | None  # the tuned config without dependent launch
     tried: list[Trial]
+    rival: Rival | None = None  # torch.compile, if it was asked to race
 
 
 class Contest:
-    def __init__(self, builder: Builder, measurer: Measurer, progress: Progress) -> None:
+    def __init__(self, builder: Builder, measurer: Referee, progress: Progress) -> None:
         self._builder, self._measurer, self._progress = builder, measurer, progress
         self._tried: dict[Problem, dict[str, Trial]] = defaultdict(dict)
 
-    def run(self, budgets: dict[Problem, int]) -> Iterator[tuple[Problem, Outcome]]:
+    def run(
+        self, budgets: dict[Problem, int], facing_compiler: Collection[Problem] = ()
+    ) -> Iterator[tuple[Problem, Outcome]]:
+        if not budgets:
+            return
         # Two passes over all problems, so that the cores build for later ones while the GPU times.
         builds = {problem: self._submit(problem, self._favourites(problem, n)) for problem, n in budgets.items()}
-        for problem in self._progress.track(budgets, description="Searching"):
+        searched = [problem for problem, budget in budgets.items() if budget != NO_SEARCH]
+        for problem in self._progress.track(searched, description="Searching"):
             leaders = self._measure(problem, builds[problem], FIRST_ROUNDS)
             builds[problem] = self._submit(problem, self._neighbours(problem, leaders[0]) if leaders else [])
         for problem in self._progress.track(budgets, description="Racing"):
-            yield problem, self._decide(problem, builds.pop(problem))
+            if problem in searched:
+                yield problem, self._decide(problem, builds.pop(problem), problem in facing_compiler)
+            else:
+                only = next(iter(self._measure(problem, builds.pop(problem), RACE_ROUNDS)), None)
+                yield problem, Outcome(only, only, None, list(self._tried[problem].values()))
 
     def _favourites(self, problem: Problem, budget: int) -> list[Config]:
         gpu = self._builder.gpu
+        if budget == NO_SEARCH:
+            return [default_config(problem, gpu)]
         families = [list(islice(family.candidates(problem, gpu, Space()), budget)) for family in FAMILIES.values()]
-        valid = [configs for configs in families if configs and not configs[0].rejection(problem.dtype, gpu)]
+        valid = [configs for configs in families if configs and not configs[0].rejection(problem.form, gpu)]
         # Each family keeps its own order, and has its first in, since estimates of different families err differently.
         merged = merge(*valid, key=lambda config: estimate_us(config, problem, gpu))
         return list(dict.fromkeys([default_config(problem, gpu), *(configs[0] for configs in valid), *merged]))[:budget]
@@ -59,11 +77,11 @@ class Contest:
     def _neighbours(self, problem: Problem, leader: Trial) -> list[Config]:
         centre, gpu = parse_config(leader.config), self._builder.gpu
         rows = dict.fromkeys(config for configs in self._variations(problem, centre).values() for config in configs)
-        new = [c for c in rows if c.name not in self._tried[problem] and not c.rejection(problem.dtype, gpu)]
+        new = [c for c in rows if c.name not in self._tried[problem] and not c.rejection(problem.form, gpu)]
         return [c for c in new if estimate_us(c, problem, gpu) < HOPELESS * estimate_us(centre, problem, gpu)]
 
-    def _decide(self, problem: Problem, neighbours: list[Future[Built]]) -> Outcome:
-        tried = self._tried[problem]
+    def _decide(self, problem: Problem, neighbours: list[Future[Built]], faces_compiler: bool) -> Outcome:
+        tried, rival = self._tried[problem], None
         self._measure(problem, neighbours, FIRST_ROUNDS)
         finalists = [parse_config(trial.config) for trial in by_speed(tried.values())[:FINALISTS]]
         for leader in self._measure(problem, self._submit(problem, finalists), FINAL_ROUNDS):
@@ -71,10 +89,13 @@ class Contest:
             launches = self._variations(problem, tuned).get("dependent_launch", [])
             serial = next((config for config in launches if not config.entries[0].dependent), tuned)
             trio = [tuned, default_config(problem, self._builder.gpu), serial]
-            timed = {trial.config: trial for trial in self._measure(problem, self._submit(problem, trio), RACE_ROUNDS)}
+            builds = self._submit(problem, trio)
+            if faces_compiler and rival is None:
+                rival = self._measurer.enlist_compiler(problem)
+            timed = {trial.config: trial for trial in self._measure(problem, builds, RACE_ROUNDS)}
             if tuned.name in timed:
                 first, second, third = (timed.get(config.name) for config in trio)
-                return Outcome(first, second, third, list(tried.values()))
+                return Outcome(first, second, third, list(tried.values()), rival)
         return Outcome(None, None, None, list(tried.values()))
 
     def _submit(self, problem: Problem, configs: list[Config]) -> list[Future[Built]]:

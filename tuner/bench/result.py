@@ -1,6 +1,6 @@
 """What a benchmark returns, and the hardware's limits as that run saw them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,18 @@ import pandas as pd
 
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
+from tuner.bench.cases import UNTUNED
 from tuner.bench.contest import Outcome
+from tuner.bench.figures import Figures
+from tuner.trial import Rival, Trial
+
+COLUMNS = (
+    *("group", "case", "shape", "layout", "batch", "dtype", "verdict", "config"),
+    *("latency_us", "spread_us", "cublas_us", "cublas_spread_us", "ratio", "bound", "limit_us"),
+    *("untuned_ratio", "serial_ratio", "error", "cublas_error"),
+    *("compiled_us", "compiled_spread_us", "compiled_ratio", "compiled_verdict"),
+    *("compiled_contiguous", "compiled_error", "compiled_failure"),
+)
 
 
 def probes(gpu: Gpu, dtype: str) -> list[Problem]:
@@ -43,6 +54,18 @@ class Benchmark:
     command: str
     versions: dict[str, str]
     day: date
+    figures: dict[str, Figures] = field(default_factory=dict)  # of the groups that call the torch functions
+
+    @property
+    def timed(self) -> bool:
+        """Whether any product was."""
+        return any(outcome.tuned for outcome in self.outcomes.values())
+
+    @property
+    def sound(self) -> bool:
+        """Whether all that a user could run was right. A loss is no fault."""
+        products = all(outcome.tuned and outcome.untuned for outcome in self.outcomes.values())
+        return products and not any(figures.failure for figures in self.figures.values())
 
     @cached_property
     def limits(self) -> Limits:
@@ -61,27 +84,43 @@ class Benchmark:
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row a case, as in cases.csv."""
-        return pd.DataFrame(self._row(group, case) for group, cases in self.groups.items() for case in cases)
+        rows = [self._row(group, case) for group, cases in self.groups.items() for case in cases]
+        return pd.DataFrame(rows, columns=COLUMNS)
 
     def _row(self, group: str, problem: Problem) -> dict[str, object]:
-        row: dict[str, object] = {"group": group, "shape": problem.shape, "dtype": problem.dtype, "verdict": "failed"}
+        row: dict[str, object] = {"group": group, "case": problem.label, "shape": problem.shape, "verdict": "failed"}
+        row |= {"layout": problem.layout, "batch": problem.batch, "dtype": problem.dtype}
         if (outcome := self.outcomes.get(problem)) is None:
             return row | {"verdict": "unfinished"}
-        if (tuned := outcome.tuned) is None or tuned.cublas is None:
+        if (ours := outcome.untuned if group == UNTUNED else outcome.tuned) is None or ours.cublas is None:
             return row
         bound, floor = max(self.limits.floors(problem).items(), key=lambda pair: pair[1])
-        return row | {
-            "verdict": tuned.timing.verdict(tuned.cublas),
-            "config": tuned.config,
-            "latency_us": tuned.timing.median,
-            "spread_us": tuned.timing.spread,
-            "cublas_us": tuned.cublas.median,
-            "cublas_spread_us": tuned.cublas.spread,
-            "ratio": tuned.cublas.median / tuned.timing.median,
+        row |= {
+            "verdict": ours.timing.verdict(ours.cublas),
+            "config": ours.config,
+            "latency_us": ours.timing.median,
+            "spread_us": ours.timing.spread,
+            "cublas_us": ours.cublas.median,
+            "cublas_spread_us": ours.cublas.spread,
+            "ratio": ours.cublas.median / ours.timing.median,
             "bound": bound,
             "limit_us": floor,
-            "untuned_ratio": outcome.untuned and tuned.cublas.median / outcome.untuned.timing.median,
-            "serial_ratio": outcome.serial and tuned.cublas.median / outcome.serial.timing.median,
-            "error": tuned.error,
-            "cublas_error": tuned.cublas_error,
+            "untuned_ratio": outcome.untuned and ours.cublas.median / outcome.untuned.timing.median,
+            "serial_ratio": outcome.serial and ours.cublas.median / outcome.serial.timing.median,
+            "error": ours.error,
+            "cublas_error": ours.cublas_error,
         }
+        return row | _against_compiler(ours, outcome.rival) if outcome.rival else row
+
+
+def _against_compiler(ours: Trial, rival: Rival) -> dict[str, object]:
+    if ours.compiled is None:
+        return {"compiled_failure": rival.failure or "a fault in its race took the worker down"}
+    return {
+        "compiled_us": ours.compiled.median,
+        "compiled_spread_us": ours.compiled.spread,
+        "compiled_ratio": ours.compiled.median / ours.timing.median,
+        "compiled_verdict": ours.timing.verdict(ours.compiled),
+        "compiled_contiguous": rival.contiguous,
+        "compiled_error": rival.error,
+    }

@@ -1,0 +1,59 @@
+"""The report's sections for the groups that call the torch functions."""
+
+from collections import Counter
+from pathlib import Path
+
+from tuner.bench.figures import CLEARLY_WORSE, Figures
+from tuner.bench.wording import speed_text, tally, time_text
+from tuner.report.markdown import Blocks, code, counted, table
+
+
+def standing(figures: Figures | None) -> str:
+    if figures is None:
+        return "Did not finish."
+    if figures.failure:
+        return f"Failed: {code(figures.failure)}"
+    worst = min(figures.races, key=lambda race: race.ratio)
+    verdicts = tally(Counter(race.verdict for race in figures.races))
+    starts = "".join(f" {start.name.capitalize()} takes {start.ours:.2f} s." for start in figures.starts)
+    return (
+        f"Of {counted(len(figures.races), 'race')} with torch, {verdicts}. "
+        f"The worst is {worst.name}, at {worst.ratio:.2f}x.{starts}"
+    )
+
+
+def section(name: str, figures: Figures | None, folder: Path) -> Blocks:
+    yield f"## {name.capitalize()}"
+    yield f"**{standing(figures)}**"
+    csv = folder / f"{name}.csv"
+    if figures is None or figures.crash:
+        csv.unlink(missing_ok=True)  # an earlier report's, which this one does not describe
+        return
+    figures.table.to_csv(csv, index=False, float_format="%.6g")
+    yield f"{figures.method} [{csv.name}]({csv.name}) has the figures."
+    races = [
+        {
+            "Timed": race.name,
+            "Ours, µs (spread)": time_text(race.ours.median, race.ours.spread),
+            "torch, µs (spread)": time_text(race.torch.median, race.torch.spread),
+            "Speed": speed_text(race.ratio, race.verdict),
+        }
+        for race in figures.races
+    ]
+    starts = [
+        {"In a fresh process": start.name, "Ours, s": f"{start.ours:.3f}", "torch, s": f"{start.torch:.3f}"}
+        for start in figures.starts
+    ]
+    errors = [
+        {
+            "Checked": each.name,
+            "Our error": f"{each.ours:.2e}" + ", **failed**" * (not each.passed),
+            "torch's error": f"{each.torch:.2e}",
+        }
+        for each in figures.errors
+    ]
+    yield from (table(rows) for rows in (races, starts, errors) if rows)
+    yield (
+        "Errors are against an fp32 run, relative, in the Frobenius norm. "
+        f"Ours fails, and is not timed, above {CLEARLY_WORSE} times torch's."
+    )
