@@ -24,4 +24,9 @@ CUTE_DEVICE void admit_next_kernel() {
 CUTE_DEVICE void prefetch_into_l1(void const* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 CUTE_DEVICE void prefetch_into_l2(void const* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// A run of whole 16-byte vectors, by TMA.
+CUTE_DEVICE void prefetch_into_l2(void const* address, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
 }  // namespace cute_gemm

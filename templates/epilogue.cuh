@@ -18,6 +18,12 @@ namespace cute_gemm {
 
 enum class Addend { None, Row, Matrix };  // a bias is one Row for all
 
+// The place at an offset in the row-major tile of C.
+template <class C>
+CUTE_DEVICE Corner moved(Corner corner, unsigned offset) {
+  return {corner.row + int(offset / C::Cols), corner.col + int(offset % C::Cols), corner.item};
+}
+
 // A bias is needed when nothing is left to hide a load under. This must follow the wait for the previous kernel.
 template <class C, class Element>
 CUTE_DEVICE void prefetch_bias(Operands<Element> const& args, Corner corner) {

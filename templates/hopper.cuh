@@ -4,9 +4,10 @@
 //
 // Warps are specialised. One thread, the producer, keeps the ring full. One or two warpgroups, the
 // consumers, multiply: together on one tile, or in ping-pong on alternate tiles. Blocks are persistent.
-// TMA reads zeros outside the operands and clips its stores, so ragged edges need no code.
+// TMA reads zeros past the end of K, and clips its stores to C.
 //
-// Config comes from Python (`python -m cute_gemm export CONFIG` shows one). For each operand it has:
+// Config comes from Python (`python -m cute_gemm export CONFIG` shows one). LeftStep and RightStep lead from
+// one warpgroup's rows of wgmma's operands to the next one's. For each operand it has:
 //   Start        where its tile begins in a slot
 //   Transposed   whether its rows, and not K, are contiguous; wgmma reads either
 //   Span, Mode   the elements of a box's row, and the swizzle that spans them
@@ -19,6 +20,7 @@
 #include <cutlass/arch/reg_reconfig.h>
 
 #include "hopper_load.cuh"
+#include "hopper_rows.cuh"
 #include "hopper_split.cuh"
 #include "hopper_store.cuh"
 
@@ -42,8 +44,9 @@ class Sums {
   float tCrC[Config::Atoms * PerMma];  // (MMA, MMA along the left operand's rows)
 
   // Starts one K tile's MMAs as one group. A tile's first overwrites the sums.
-  CUTE_DEVICE void multiply(Element const* slot, unsigned top, bool first) {
-    uint64_t left = descriptor<Left>(slot, top), right = descriptor<Right>(slot, 0);
+  CUTE_DEVICE void multiply(Element const* slot, unsigned warpgroup, bool first) {
+    uint64_t left = descriptor<Left>(slot, warpgroup * Config::LeftStep);
+    uint64_t right = descriptor<Right>(slot, warpgroup * Config::RightStep);
     warpgroup_arrive();
     CUTE_UNROLL
     for (int i = 0; i < Config::Atoms * Config::TileK / 16; ++i) {
@@ -80,25 +83,26 @@ class Sums {
   }
 };
 
-// One tile of C, from the next `k_tiles` slots. `meanwhile` runs in the shadow of each K tile's MMAs.
+// One tile of C, from the ring's next slots. `meanwhile` runs in the shadow of each K tile's MMAs.
 template <class Config, class Meanwhile>
 CUTE_DEVICE void multiply_tile(Sums<Config>& sums, SharedStorage<Config>& shared, Cursor<Config::Stages>& read,
-                               int k_tiles, unsigned warpgroup, Meanwhile meanwhile) {
-  unsigned top = Config::PingPong ? 0 : warpgroup * Config::Atoms * 64, previous = 0;
+                               Arguments<typename Config::Element> const& args, unsigned warpgroup,
+                               Meanwhile meanwhile) {
+  unsigned previous = 0, peers = args.cluster.peers();
   int k = 0;
   CUTE_NO_UNROLL
   do {
     shared.full[read.slot].wait(read.parity);
-    sums.multiply(shared.slot(read.slot), top, k == 0);
+    sums.multiply(shared.slot(read.slot), warpgroup, k == 0);
     warpgroup_wait<1>();  // this K tile keeps the tensor cores busy, and the one before has been read
-    if (k > 0) shared.release(previous);
+    if (k > 0) shared.release(previous, peers);
     meanwhile();
     previous = read.slot;
     ++read;
-  } while (++k < k_tiles);
+  } while (++k < args.k_tiles);
   if (Config::PingPong && threadIdx.x % 32 == 0) shared.turn[warpgroup ^ 1].arrive();
   sums.wait_for_all();
-  shared.release(previous);
+  shared.release(previous, peers);
 }
 
 template <class Config>
@@ -108,19 +112,19 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
   Cursor<Config::Stages> read;
   if (args.warm) {
     unsigned blocks = gridDim.x * gridDim.y, thread = threadIdx.x * blocks + blockIdx.y * gridDim.x + blockIdx.x;
-    warm(args.operands.a, thread, blocks * 128 * Config::Consumers, args.warm);
-    warm(args.operands.b, thread, blocks * 128 * Config::Consumers, args.warm);
+    warm(args.operands.a, thread, blocks * 128 * Config::Consumers);
+    warm(args.operands.b, thread, blocks * 128 * Config::Consumers);
   }
   if constexpr (Config::C::Kind != Addend::None) wait_for_previous_kernel();  // it may have written the addend
 
   if constexpr (Config::Split) {
     prefetch_bias<typename Config::C>(args.operands, work[work.first]);
     Sums<Config> sums;
-    multiply_tile(sums, shared, read, args.k_tiles, warpgroup, [] {});
+    multiply_tile(sums, shared, read, args, warpgroup, [] {});
     store_split(sums.tCrC, reinterpret_cast<Quad*>(shared.slot(0)), args, work);
   } else {
-    BoxStore<typename Config::C, typename Config::Element> store(args.c_boxes, args.operands.c, shared.staging());
-    unsigned place = work.first, step = work.step(), turn = warpgroup ^ 1;
+    typename Config::C::Store store(args, shared.staging());
+    unsigned place = work.first, step = work.step, turn = warpgroup ^ 1;
     if constexpr (Config::PingPong) {
       place += warpgroup * step, step *= 2;
       read.skip(warpgroup * args.k_tiles);
@@ -131,7 +135,7 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
       Corner corner = work[place];
       prefetch_bias<typename Config::C>(args.operands, corner);
       Sums<Config> sums;
-      multiply_tile(sums, shared, read, args.k_tiles, warpgroup, [&] { store.step(); });
+      multiply_tile(sums, shared, read, args, warpgroup, [&] { store.step(); });
       if constexpr (Config::PingPong) read.skip(args.k_tiles);
       scale_and_add<typename Config::C>(sums.tCrC, args.operands, corner);
       store.take(sums.tCrC, corner);
@@ -149,11 +153,10 @@ CUTE_DEVICE void hopper_gemm(Arguments<typename Config::Element> const& args) {
   unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so that the compiler knows it to be uniform
   constexpr int ProducerWarp = 4 * Config::Consumers;
   if (threadIdx.x == 32 * ProducerWarp) {
-    prefetch_tma_descriptor(&args.a);
-    prefetch_tma_descriptor(&args.b);
+    for (int i = 0; i < 2; ++i) prefetch_tma_descriptor(args.a + i), prefetch_tma_descriptor(args.b + i);
     if constexpr (!Config::Split && Config::C::Aligned) prefetch_tma_descriptor(&args.c_boxes);
   }
-  shared.initialize();
+  shared.initialize(args.cluster.peers());
 
   // Three warpgroups start with 168 registers a thread. The consumers can have only what the producer gives up.
   constexpr bool Lends = Config::Threads == 3 * 128;

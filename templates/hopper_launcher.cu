@@ -13,14 +13,21 @@ bool encode(TmaDescriptor& map, Matrix<Element> const& matrix, Box const& size) 
   cuuint64_t strides[] = {matrix.stride * sizeof(Element), 16, 16};
   cuuint32_t box[] = {size.cols, size.rows, 1, 1}, steps[] = {1, 1, 1, 1};
   auto swizzle = CUtensorMapSwizzle(bit_width(size.cols / 16));  // none, 32, 64 or 128 bytes: a row of the box
+  bool short_rows = strides[0] <= 1024 && strides[0] % 128 == 0;
+  auto promotion = short_rows ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encoder)(
              &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, (void*)matrix.data, shape, strides, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
+// For whole boxes, and for the one that holds the last rows.
+bool encode(TmaDescriptor (&maps)[2], Matrix<Element const> const& matrix, Box const& box) {
+  return encode(maps[0], matrix, box) && encode(maps[1], matrix, {(matrix.rows - 1) % box.rows + 1, box.cols});
+}
+
 cudaError_t launch(Operands<Element> const& operands, cudaStream_t stream) {
-  constexpr int Size = Work<Config>::ClusterSize, Quads = Config::TileM * Config::TileN / 4;
+  constexpr int Size = Blocks.m * Blocks.n * Blocks.k, Quads = Config::TileM * Config::TileN / 4;
   Launcher launcher(gemm, Config::Threads, Config::SharedBytes, Size, Dependent, stream);
 
   Arguments<Element> args{};
@@ -28,14 +35,14 @@ cudaError_t launch(Operands<Element> const& operands, cudaStream_t stream) {
       !encode(args.c_boxes, operands.c, BoxC)) {
     return cudaErrorInvalidValue;
   }
-  args.operands = operands, args.slices = Slices, args.band = Band;
+  args.operands = operands, args.cluster = Blocks, args.slices = Slices, args.band = Band;
   args.prefetch = Prefetch, args.stream_b = StreamB, args.warm = Warm;
-  args.k_tiles = ceil_div(operands.k, Config::TileK * Config::ClusterK * Slices);
+  args.k_tiles = ceil_div(operands.k, Config::TileK * Blocks.k * Slices);
 
-  int64_t clusters = tile_count(operands.c, Config::TileM * Config::ClusterM, Config::TileN * Config::ClusterN);
+  int64_t clusters = tile_count(operands.c, Config::TileM * Blocks.m, Config::TileN * Blocks.n);
   if (Slices == 1) return launcher.run(Size * (Config::Split ? clusters : launcher.resident(clusters)), args);
 
-  int64_t tiles = clusters * Config::ClusterM * Config::ClusterN;
+  int64_t tiles = clusters * Blocks.m * Blocks.n;
   cudaError_t error = cudaMallocAsync(&args.operands.workspace, sizeof(Quad) * Quads * tiles * Slices, stream);
   if (error) return error;
   (error = launcher.run(dim3(Size * clusters, Slices), args)) ||

@@ -26,7 +26,6 @@ template <class Config>
 struct SharedStorage {
   using Element = typename Config::Element;
   static constexpr int Stages = Config::Stages, SlotSize = (Config::TileM + Config::TileN) * Config::TileK;
-  static constexpr int Peers = Config::ClusterM * Config::ClusterN;  // blocks that write into each other's rings
 
   // The epilogue's buffers, then the slots: 1024-byte alignment, which 128-byte swizzles need, carries through.
   Element elements[Config::C::StagingSize + Stages * SlotSize];
@@ -37,27 +36,27 @@ struct SharedStorage {
   CUTE_DEVICE Element* staging() { return elements; }
   CUTE_DEVICE Element* slot(unsigned index) { return elements + Config::C::StagingSize + index * SlotSize; }
 
-  CUTE_DEVICE void initialize() {
+  CUTE_DEVICE void initialize(unsigned peers) {
     constexpr int ReadingWarps = Config::PingPong ? 4 : 4 * Config::Consumers;
     if (threadIdx.x < Stages) {
       full[threadIdx.x].init(1);
-      empty[threadIdx.x].init(ReadingWarps * Peers);
+      empty[threadIdx.x].init(ReadingWarps * peers);
       if (Config::PingPong && threadIdx.x < 2) turn[threadIdx.x].init(4);
       cutlass::arch::fence_barrier_init();
     }
     __syncthreads();
-    if constexpr (Peers > 1) {  // a peer's copies and arrivals must not reach a barrier before it exists
+    if (peers > 1) {  // a peer's copies and arrivals must not reach a barrier before it exists
       cute::cluster_arrive_relaxed();
       cute::cluster_wait();
     }
   }
 
   // For a whole warp, once its MMAs have read the slot. Lane i tells peer i.
-  CUTE_DEVICE void release(unsigned index) {
+  CUTE_DEVICE void release(unsigned index, unsigned peers) {
     unsigned lane = threadIdx.x % 32;
     __syncwarp();
-    if constexpr (Peers > 1) {
-      empty[index].arrive(lane, lane < Peers);
+    if (peers > 1) {
+      empty[index].arrive(lane, lane < peers);
     } else if (lane == 0) {
       empty[index].arrive();
     }

@@ -16,11 +16,12 @@ constexpr int SliceThreads = 128;  // a block of the second kernel
 template <class Config>
 CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename Config::Element> const& args,
                              Work<Config> const& work) {
-  constexpr int Threads = 128 * Config::Consumers, Quads = Config::TileM * Config::TileN / 4, Parts = Config::ClusterK;
+  constexpr int Threads = 128 * Config::Consumers, Quads = Config::TileM * Config::TileN / 4;
+  int parts = args.cluster.k;
   Quad* slice = static_cast<Quad*>(args.operands.workspace);  // (quad, tile, slice)
-  slice += (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) / Parts * Quads;
+  slice += (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) / parts * Quads;
 
-  if constexpr (Parts == 1) {
+  if (parts == 1) {
     CUTE_UNROLL
     for (int i = 0; i < Quads / Threads; ++i) store_vector(quad_of(tCrC + 4 * i), slice + threadIdx.x + i * Threads);
   } else {
@@ -30,14 +31,14 @@ CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename C
     cluster_sync();  // every part is in place; the producers have exited, and are not waited for
 
     // Each block adds up its own share of the tile, in whole warps.
-    constexpr int Share = ceil_div(Quads, 32 * Parts) * 32;
-    int end = cute::min(Quads, int(work.rank + 1) * Share);
+    int share = ceil_div(Quads, 32 * parts) * 32, end = cute::min(Quads, int(work.rank + 1) * share);
     Corner corner = work[work.first];
-#pragma unroll 2
-    for (int quad = work.rank * Share + threadIdx.x; quad < end; quad += Threads) {
-      Quad total = add_parts<Parts>(Parts, [&](int rank) {
+    CUTE_NO_UNROLL
+    for (int quad = work.rank * share + threadIdx.x; quad < end; quad += Threads) {
+      auto part = [&](int rank) {
         return load_quad(static_cast<Quad const*>(__cluster_map_shared_rank(ring + quad, rank)));
-      });
+      };
+      Quad total = parts == 2 ? add_parts<2>(2, part) : add_parts<4>(parts, part);
       if (args.slices == 1) {
         store_total<typename Config::C>(total, args.operands, corner, quad);
       } else {
@@ -54,7 +55,7 @@ template <class Config>
 CUTE_DEVICE void add_slices(Arguments<typename Config::Element> const& args) {
   if constexpr (Config::Split) {
     constexpr int Quads = Config::TileM * Config::TileN / 4;
-    Work<Config> work(args, blockIdx.x * Config::ClusterK);
+    Work<Config> work(args, blockIdx.x * args.cluster.k);
     Corner corner = work[work.first];
     int quad = blockIdx.y * SliceThreads + threadIdx.x;
     Quad const* first = static_cast<Quad*>(args.operands.workspace) + int64_t(blockIdx.x) * Quads + quad;
@@ -62,7 +63,7 @@ CUTE_DEVICE void add_slices(Arguments<typename Config::Element> const& args) {
     admit_next_kernel();  // it will wait for this one, which waits for the first
     wait_for_previous_kernel();
     prefetch_bias<typename Config::C>(args.operands, corner);
-    Quad total = add_parts<12>(args.slices, [&](int64_t i) { return load_quad(first + i * gridDim.x * Quads); });
+    Quad total = add_parts<16>(args.slices, [&](int64_t i) { return load_quad(first + i * gridDim.x * Quads); });
     store_total<typename Config::C>(total, args.operands, corner, quad);
   }
 }

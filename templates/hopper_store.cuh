@@ -2,6 +2,8 @@
 // so no warp waits for another. TMA clips what lies outside C. The config `C` has, beside `Registers`:
 //   FromRegisters        the rows that each lane names to stmatrix, in its warp's first buffer
 //   Boxes                where in the tile of C each of a warp's boxes starts
+//   Across, Overlap      the boxes side by side, and the columns that the last shares with the one before
+//   WarpStaging          the elements of shared memory that are a warp's own
 //   Buffers              a warp's, each a box of BoxRows x BoxCols
 #pragma once
 
@@ -12,29 +14,6 @@
 
 namespace cute_gemm {
 
-// A warp writes a box where TMA cannot, since the rows of C start anywhere. Each row goes as whole
-// vectors from its first 16-byte boundary on. What is left at its two ends goes element by element.
-template <class C, class Element>
-CUTE_DEVICE void store_unaligned(Element const* box, Matrix<Element> const& c, Corner corner) {
-  constexpr int Cols = C::BoxCols, Vectors = Cols / 8;  // a row
-  int width = cute::min(Cols, c.cols - corner.col), vector = threadIdx.x % Vectors;
-#pragma unroll 2
-  for (int row = threadIdx.x % 32 / Vectors; row < C::BoxRows; row += 32 / Vectors) {
-    auto from = [&](int col) { return box + typename C::Swizzle{}(row * Cols + col); };
-    uint128_t low = load_vector<8>(from(8 * vector)), high = load_vector<8>(from(8 * (vector + 1) % Cols));
-    if (corner.row + row >= c.rows || width <= 0) continue;
-
-    Element* to = c.row(corner.item, corner.row + row) + corner.col;
-    int head = cute::min(width, int(-uintptr_t(to) / 2 % 8)), body = (width - head) & ~7;
-    if (8 * vector < body) store_vector(shifted(low, high, head), to + head + 8 * vector);
-    CUTE_NO_UNROLL
-    for (int i = vector; i < width - body; i += Vectors) {
-      int col = i < head ? i : i + body;
-      store_vector(load_vector<1>(from(col)), to + col);
-    }
-  }
-}
-
 template <class C, class Element>
 class BoxStore {
   using Stmatrix = typename C::Stmatrix;
@@ -42,18 +21,19 @@ class BoxStore {
   static constexpr int Matrices = sizeof(typename Stmatrix::SRegisters) / sizeof(uint32_t), Pairs = Copies * Matrices;
 
  public:
-  CUTE_DEVICE BoxStore(TmaDescriptor const& map, Matrix<Element> const& c, Element* staging)
-      : map_(map), c_(c), staging_(staging) {}
+  template <class Arguments>
+  CUTE_DEVICE BoxStore(Arguments const& args, Element* staging)
+      : map_(args.c_boxes), c_(args.operands.c), staging_(staging + threadIdx.x / 32 * C::WarpStaging) {}
 
   // Rounds a tile's sums, which frees the accumulators. If Deferred, the rounded tile waits in registers,
   // to be stored box by box while the next is multiplied. Otherwise it is stored at once.
   CUTE_DEVICE void take(float const* tCrC, Corner corner) {
     flush();
-    corner_ = moved(corner, C::Boxes::thread());
+    corner_ = moved<C>(corner, C::Boxes::thread());
     CUTE_UNROLL
     for (int box = 0; box < Boxes; ++box) {
       CUTE_UNROLL
-      for (int i = box * Pairs; i < (box + 1) * Pairs; ++i) pairs_[i] = pack<C, Element, 2>(tCrC, i);
+      for (int i = first_pair(box); i < first_pair(box) + Pairs; ++i) pairs_[i] = pack<C, Element, 2>(tCrC, i);
       if constexpr (!C::Deferred) store(box);
     }
     if constexpr (C::Deferred) stored_ = 0;
@@ -75,9 +55,8 @@ class BoxStore {
   }
 
  private:
-  CUTE_DEVICE static Corner moved(Corner corner, unsigned offset) {
-    return {corner.row + int(offset / C::Cols), corner.col + int(offset % C::Cols), corner.item};
-  }
+  // A thread holds a pair of every 4 columns.
+  CUTE_DEVICE static int first_pair(int box) { return box * Pairs - (box + 1) / C::Across * C::Overlap / 4; }
 
   CUTE_DEVICE void flush() {
     CUTE_UNROLL
@@ -94,7 +73,7 @@ class BoxStore {
 
     CUTE_UNROLL
     for (int i = 0; i < Copies; ++i) {
-      uint32_t const* r = &pairs_[(box * Copies + i) * Matrices];
+      uint32_t const* r = &pairs_[first_pair(box) + i * Matrices];
       auto& row = *reinterpret_cast<uint128_t*>(tCsC(buffer, i));
       if constexpr (Matrices == 4) {
         Stmatrix::copy(r[0], r[1], r[2], r[3], row);
@@ -102,22 +81,20 @@ class BoxStore {
         Stmatrix::copy(r[0], r[1], row);
       }
     }
-    if constexpr (C::Aligned) tma_store_fence();  // TMA reads through another proxy than stmatrix writes
+    tma_store_fence();  // TMA reads through another proxy than stmatrix writes
     __syncwarp();
 
-    buffer += threadIdx.x / 32 * C::Buffers * BoxSize;
-    Corner at = moved(corner_, C::Boxes::value(box));
-    if constexpr (!C::Aligned) {
-      store_unaligned<C>(buffer, c_, at);
-    } else if (elect_one_sync()) {  // the same lane each time
-      SM90_TMA_STORE_4D::copy(&map_, buffer, at.col, at.row, at.item.inner, at.item.outer);
+    Corner at = moved<C>(corner_, C::Boxes::value(box) - ((box + 1) % C::Across ? 0 : C::Overlap));
+    if (elect_one_sync()) {  // the same lane each time
+      bool inside = at.row < c_.rows && at.col < c_.cols;
+      if (inside) SM90_TMA_STORE_4D::copy(&map_, buffer, at.col, at.row, at.item.inner, at.item.outer);
       tma_store_arrive();
     }
   }
 
   TmaDescriptor const& map_;
   Matrix<Element> const& c_;
-  Element* staging_;  // (BoxSize, Buffers, warp)
+  Element* staging_;  // (BoxSize, Buffers), this warp's
   SharedView<typename C::FromRegisters, typename C::Swizzle> tCsC;
   // Nothing reads these initial values. Without them, ptxas 13.0 takes the next tile's corner for the last one's.
   uint32_t pairs_[Boxes * Pairs] = {};

@@ -51,10 +51,9 @@ class Window {
 template <class Config>
 class Loader {
   using Element = typename Config::Element;
-  using Order = TileOrder<Config::TileM, Config::TileN>;
 
  public:
-  CUTE_DEVICE Loader(Operands<Element> const& args, Order const& order)
+  CUTE_DEVICE Loader(Operands<Element> const& args, TileOrder const& order)
       : args_(args), order_(order), a_(args.a, 0, {}), b_(args.b, 0, {}) {
     start_tile();
   }
@@ -85,7 +84,7 @@ class Loader {
   }
 
   Operands<Element> const& args_;
-  Order const& order_;
+  TileOrder const& order_;
   unsigned tile_ = blockIdx.x;
   int k_left_;
   Window<typename Config::A, Config::TileM, Config::TileK, Element> a_;
@@ -150,7 +149,7 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
   extern __shared__ __align__(128) char shared_memory[];
   Element* ring = reinterpret_cast<Element*>(shared_memory);  // (A then B, Stages)
 
-  TileOrder<Config::TileM, Config::TileN> order(args);
+  TileOrder order(args, Config::TileM, Config::TileN);
   Loader<Config> loader(args, order);
   Fragments<typename Config::A, Steps> tCrA;
   Fragments<typename Config::B, Steps> tCrB;

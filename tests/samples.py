@@ -63,6 +63,9 @@ HOPPER_NAMES = [
             "64x24x64_single_s3_B3M3S3_c1x4x1_k1_b8",
             "256x128x64_cooperative_s4_B3M3S3_c1x2x1_k1_b8_pdl2",
             "256x192x64_cooperative_s3_B3M3S3_c1x1x1_k1_b8_pdl4",
+            # Warpgroups side by side, and a ring that leaves room for one store buffer only.
+            "192x96x64_cooperative_s3_B3M3S3_c4x2x1_k1_b8_pdl0_warm",
+            "128x192x64_cooperative_s5_B3M3S3_c1x1x1_k1_b8_pdl0",
             # Swapped operands.
             "8x64x256_single_swapped_s4_B3M3S3_c1x1x1_k1_b8_pdl4_streamb",
             "48x128x64_pingpong_swapped_s6_B2M3S3_c2x1x1_k1_b8_pdl4",
@@ -90,9 +93,10 @@ FORMED = [
     ("multistage_96x64x64_w2x2_s3_p32x16x16_aB3M3S3_bB3M3S3_cdirect", Form("bf16", "NT", True, "matrix")),
     (LARGE, Form("bf16", "NT", True, "row")),
     (LARGE, Form("fp16", "TN", False, "matrix")),
-    ("hopper_64x96x64_pingpong_s3_B3M3S3_c1x2x1_k1_b2_pdl2", Form("fp16", "TT", False, "none")),
+    ("hopper_128x96x64_pingpong_s3_B3M3S3_c1x2x1_k1_b2_pdl2", Form("fp16", "TT", False, "none")),
     ("hopper_128x24x32_single_s3_B1M3S3_c1x1x1_k1_b8", Form("bf16", "NT", False, "row")),
     ("hopper_8x128x128_cooperative_swapped_s3_B3M3S3_c1x1x1_k1_b8_pdl0", Form("fp16", "NN", False, "row")),
+    ("hopper_192x192x64_cooperative_s3_B3M3S3_c2x2x1_k1_b8_pdl0", Form("bf16", "NT", False, "row")),
     (SPLIT, Form("bf16", "TT", False, "row")),
     ("hopper_16x64x64_single_swapped_s4_B3M3S3_c1x1x2_k2_b8_pdl0_warm", Form("fp16", "TT", True, "matrix")),
     (TINY, Form("bf16", "TN", False, "matrix")),

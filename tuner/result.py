@@ -17,7 +17,7 @@ from tuner.trial import Trial
 # Every table has these columns, whichever families ran. A family's other knobs follow them.
 KNOBS = (
     *("tile", "warps", "stages", "swizzle", "swizzle_b", "swizzle_c", "permutation", "accumulator"),
-    *("warpgroups", "cluster", "split", "band", "dependent_launch", "cache_b"),
+    *("warpgroups", "cluster", "split", "band", "dependent_launch", "warm_l2", "cache_b"),
 )
 COUNTS = (
     "stages",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from cute_gemm.families.space import Space
+    from cute_gemm.families.stock import Stock
     from cute_gemm.layout.banks import SharedAccess
     from cute_gemm.problem import Form, Problem
     from cute_gemm.runtime.arguments import Entry, Launch, Operands
@@ -60,6 +61,8 @@ class Family(Generic[C]):
     candidates: Callable[[Problem, Gpu, Space], Iterator[C]]
     # For each factor, the configs that differ from the given one in that factor alone, and itself.
     variations: Callable[[C, Problem, Gpu, Space], dict[str, list[C]]]
+    # The same kernels whatever M is, estimated for each of the given Ms. None where it has none to offer.
+    stock: Callable[[Problem, Gpu, Sequence[int]], Stock | None]
     estimate_us: Callable[[C, Problem, Gpu], float]
     shared_accesses: Callable[[C, Problem], list[SharedAccess]]
     source: Callable[[C, Form, Gpu], str]

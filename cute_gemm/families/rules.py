@@ -1,8 +1,12 @@
 """Rules that more than one family keeps, for validity and for cost."""
 
+from typing import Any, TypeVar, cast
+
 from cute_gemm.families.space import STAGES
 from cute_gemm.problem import Problem, extents_text
 from cute_gemm.runtime.gpu import Gpu
+
+T = TypeVar("T", float, Any)  # a time, or an array of them
 
 
 def ring_rejection(stages: int, tile: tuple[int, ...], shared_bytes: int, gpu: Gpu) -> str | None:
@@ -21,6 +25,6 @@ def memory_us(problem: Problem, gpu: Gpu) -> float:
     return problem.bytes / (0.9e3 * gpu.bandwidth_gbs)
 
 
-def overlapped(*times: float, power: float = 3) -> float:
+def overlapped(*times: T, power: float = 3) -> T:
     """Work on separate units overlaps, but never perfectly. A higher power is closer to the longest alone."""
-    return float(sum(time**power for time in times) ** (1 / power))
+    return cast(T, sum(time**power for time in times) ** (1 / power))

@@ -19,6 +19,7 @@ from cute_gemm.ops.tensors import launch, overlap, span_bytes
 from cute_gemm.runtime.driver import read_gpu
 
 MAX_ROUTINES = 4096
+_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda
 # Takes the addresses of input, other and addend, then out or None, alpha and beta.
 Routine = Callable[[int, int, int, Tensor | None, float, float], Tensor | None]
 
@@ -113,13 +114,16 @@ def _unhurried(
 
 def _routine(prepared: Prepared, result: Tensor, inputs: list[Tensor | None]) -> Routine:
     """It gives None for an `out` that lies among its inputs, which takes a closer look."""
-    shape, dtype, where, device = tuple(result.shape), result.dtype, result.device, result.get_device()
+    shape, strides, dtype = tuple(result.shape), result.stride(), result.dtype
+    where, device = result.device, result.get_device()
     span_a, span_b, span_d, span_c = (0 if tensor is None else span_bytes(tensor) for tensor in (*inputs, result))
     may_accumulate = inputs[2] is not None and _same_strides(inputs[2], result)
 
     def run(a: int, b: int, d: int, out: Tensor | None, alpha: float, beta: float) -> Tensor | None:
         if out is None:
-            out = torch.empty(shape, dtype=dtype, device=where)
+            # What Inductor's code allocates with, in a third of torch.empty's time. It knows only the current device.
+            here = device == torch._C._cuda_getDevice()
+            out = _empty_strided_cuda(shape, strides, dtype) if here else torch.empty(shape, dtype=dtype, device=where)
         else:
             c = out.data_ptr()
             on_addend = span_d and -span_d < d - c < span_c and not (d == c and may_accumulate)

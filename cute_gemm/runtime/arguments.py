@@ -80,6 +80,7 @@ class Mapping:
     matrix: Matrix
     batch: Batch
     box: tuple[int, int]  # rows and columns
+    span: int  # of the swizzle. A narrower box leaves the rest of each row in shared memory as it is.
 
     @property
     def dimensions(self) -> list[tuple[int, int]]:

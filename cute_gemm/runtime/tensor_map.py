@@ -9,13 +9,16 @@ from cute_gemm.problem import ELEMENT_BYTES
 from cute_gemm.runtime.arguments import Mapping
 from cute_gemm.runtime.driver import checked
 
-# By the bytes of a box's row. The swizzle spans exactly one row.
+# By the bytes that a swizzle spans.
 SWIZZLE_MODES = {16: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 
 
 def encode(mapping: Mapping) -> Any:
     """Fills in the map but for its address, and returns the driver's handle on it. A context must be current."""
     (rows, cols), dimensions = mapping.box, mapping.dimensions
+    # Fetching two lines at a time pays for short rows, and costs a tenth where rows straddle lines.
+    row_bytes = mapping.matrix.stride * ELEMENT_BYTES
+    promotion = 256 if row_bytes <= 1024 and row_bytes % 128 == 0 else 128
     encoded = checked(
         driver.cuTensorMapEncodeTiled(
             driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,  # TMA only moves bits
@@ -26,8 +29,8 @@ def encode(mapping: Mapping) -> Any:
             [driver.cuuint32_t(extent) for extent in (cols, rows, 1, 1)],
             [driver.cuuint32_t(1)] * 4,
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{SWIZZLE_MODES[cols * ELEMENT_BYTES]}"),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{SWIZZLE_MODES[mapping.span * ELEMENT_BYTES]}"),
+            getattr(driver.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{promotion}B"),
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # zeros
         )
     )

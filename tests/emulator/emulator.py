@@ -74,7 +74,7 @@ class Emulator:
 
 def describe(mapping):
     """`TmaDescriptor` of sm90.hpp, in place of the driver's encoding."""
-    fields = (mapping.matrix.data, mapping.matrix.cols, *np.ravel(mapping.dimensions), *mapping.box)
+    fields = (mapping.matrix.data, mapping.matrix.cols, *np.ravel(mapping.dimensions), *mapping.box, mapping.span)
     mapping.map[: len(fields)] = list(map(int, fields))
 
 

@@ -17,7 +17,7 @@ namespace cute_gemm {
 inline void wait_for_previous_kernel() { machine::block().waited = true; }
 inline void admit_next_kernel() {}
 inline void prefetch_into_l1(void const* at) { machine::touch_global(at, 2, false); }
-inline void prefetch_into_l2(void const*) {}
+inline void prefetch_into_l2(void const*, unsigned = 0) {}
 inline uint32_t host_smem_address(void const* pointer) { return machine::rank << 24 | machine::address_of(pointer); }
 }  // namespace cute_gemm
 #define cast_smem_ptr_to_uint host_smem_address
@@ -87,12 +87,12 @@ struct Place {
 // Filled in by emulator.py, in place of the driver's encoding.
 struct alignas(64) TmaDescriptor {
   uint16_t* data;
-  int64_t cols, rows, stride, inner, inner_step, outer, outer_step, box_rows, box_cols, unused[6];
+  int64_t cols, rows, stride, inner, inner_step, outer, outer_step, box_rows, box_cols, span, unused[5];
 
   int bytes() const { return 2 * box_rows * box_cols; }
   bool fits(void const* box) const {
     return machine::require((stride | inner_step | outer_step) % 8 == 0, "a tensor map with a misaligned stride") &&
-           machine::reach_shared(box, bytes(), std::max<int>(128, 16 * box_cols));
+           machine::reach_shared(box, 2 * box_rows * span, std::max<int>(128, 16 * span));
   }
 
   // Calls `move` with each element of a box in shared memory, and its twin in the matrix or null.
@@ -101,7 +101,8 @@ struct alignas(64) TmaDescriptor {
     uint16_t* item = at.inner < inner && at.outer < outer ? data + at.inner * inner_step + at.outer * outer_step : 0;
     for (int64_t i = 0; i < box_rows * box_cols; ++i) {
       int64_t r = at.row + i / box_cols, c = at.col + i % box_cols;
-      char* shared = machine::owner(box).memory + swizzled(machine::address_of(box) + 2 * i, 2 * box_cols);
+      int64_t offset = 2 * (i / box_cols * span + i % box_cols);
+      char* shared = machine::owner(box).memory + swizzled(machine::address_of(box) + offset, 2 * span);
       move(*reinterpret_cast<uint16_t*>(shared), item && r < rows && c < cols ? item + r * stride + c : nullptr);
     }
   }
@@ -121,7 +122,7 @@ struct SM90_TMA_LOAD_4D {
   template <class... At>
   static void copy(TmaDescriptor const* map, uint64_t* barrier, uint64_t, void* box, At... at) {
     if (!map->fits(box) || !machine::touch_global(map->data, 16, false)) return;
-    memset(box, machine::Poison, map->bytes());
+    memset(box, machine::Poison, 2 * map->box_rows * map->span);
     machine::in_flight.push_back([=, map = *map] {
       map.for_each(box, {at...}, [](uint16_t& shared, uint16_t* global) { shared = global ? *global : 0; });
       reinterpret_cast<cutlass::arch::ClusterTransactionBarrier*>(barrier)->update(0, -map.bytes());

@@ -35,7 +35,7 @@ IN_MULTISTAGE = {
 }
 PLANTED = {bug: (CLASSIC, *edit) for bug, edit in IN_MULTISTAGE.items()} | {
     "a slot released while wgmma reads it": (LARGE, "warpgroup_wait<1>();", "warpgroup_wait<2>();", WRONG),
-    "a barrier that does not count the peer": (LARGE, "ReadingWarps * Peers", "ReadingWarps", "too many arrivals"),
+    "a barrier that does not count the peer": (LARGE, "ReadingWarps * peers", "ReadingWarps", "too many arrivals"),
     "a block that leaves before its peer": (LARGE, "i < Config::Stages; ++i, ++write", "false;", "has left"),
     "a buffer refilled while TMA reads it": (LARGE, "tma_store_wait<C::Buffers - 1>();", "", WRONG),
     "no proxy fence": (LARGE, "tma_store_fence();", "", "no proxy fence"),

@@ -35,8 +35,9 @@ def test_a_name_round_trips_and_needs_no_quotes(config):
     ("name", "old", "new", "cause"),
     [
         (LARGE, "B3M3S3", "B3M4S3", "know only 3,3,3 (128 bytes)"),
-        (LARGE, "128x256x64", "64x256x64", "M must be a multiple of 128"),
-        (LARGE, "128x256x64_cooperative", "128x192x64_cooperative_swapped", "N must be a multiple of 128"),
+        (LARGE, "128x256x64", "96x256x64", "M must be a multiple of 64"),
+        (LARGE, "128x256x64", "192x104x64", "N of 16"),
+        (LARGE, "128x256x64_cooperative", "128x160x64_cooperative_swapped", "N must be a multiple of 64"),
         (LARGE, "128x256x64", "128x264x64", "up to 256"),
         (LARGE, "128x256x64", "128x256x32", "K must be a multiple of 64"),
         (LARGE, "cooperative", "pingpong", "256 registers a thread for sums alone"),
@@ -69,16 +70,21 @@ def test_another_architecture_is_refused(name, arch, cause):
 
 @filtered
 @given(hopper_configs())
-def test_each_element_has_one_sum_and_lies_in_one_stored_box(config):
+def test_each_element_has_one_sum_and_lies_in_a_stored_box(config):
     assume(config.rejection(Form(), H100) is None)
     m, n, _ = config.tile
     copies = config.consumers // config.sharers  # in ping-pong, each warpgroup has a whole tile
     assert np.bincount(sums_partition(config).offsets().ravel()).tolist() == [copies] * (m * n)
     if config.split == 1:
         rows, cols = config.store_box
-        plan = store_plan(config)
-        covered = plan.boxes.offsets()[:, ::32, None, None] + n * np.arange(rows)[:, None] + np.arange(cols)
-        assert np.bincount(covered.ravel()).tolist() == [copies] * (m * n)
+        plan = store_plan(config, Form())
+        corners = plan.boxes.offsets()[:, ::32]
+        corners[config.boxes_across - 1 :: config.boxes_across] -= plan.overlap
+        covered = corners[..., None, None] + n * np.arange(rows)[:, None] + np.arange(cols)
+        stores = np.bincount(covered.ravel()).reshape(m, n) // copies
+        twice = plan.overlap * config.sides[1] // config.share[1]
+        assert (stores == stores[0]).all()
+        assert sorted(stores[0]) == [1] * (n - twice) + [2] * twice
         threads, values = offsets(plan.from_registers.threads), offsets(plan.from_registers.values)
         assert np.bitwise_or.reduce(threads) & np.bitwise_or.reduce(values) == 0  # as SharedView assumes
 
@@ -114,9 +120,9 @@ def test_every_compiled_parameter_changes_the_machine_code_and_no_other_does():
         return {build(parse_config(name), Form(), H100, precompile_headers=True).cubin for name in names}
 
     changes = [("", ""), ("B3M", "B2M"), ("s4", "s3"), ("cooperative", "pingpong"), ("_s4", "_swapped_s4")]
-    changes += [("c1x1", "c2x1"), ("x128x", "x64x"), ("k1", "k2")]
+    changes += [("x128x", "x64x"), ("k1", "k2")]
     assert len(cubins(*changes)) == len(changes)
-    assert len(cubins(("", ""), ("b8", "b2"), ("_pdl4", ""))) == 1
+    assert len(cubins(("", ""), ("b8", "b2"), ("c1x1", "c2x1"), ("_pdl4", ""))) == 1
 
 
 def test_a_serialised_wgmma_is_a_failed_build():

@@ -42,4 +42,5 @@ def device(request, monkeypatch):
         monkeypatch.setattr(eager, "_gemm", lambda *_: None)
         monkeypatch.setattr(eager, "Prepared", Interpreted)
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
+        monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
     return request.param

@@ -15,6 +15,7 @@ from tuner.bench.figures import Errors, Figures
 from tuner.bench.gpt import Gpt, Linear, Sizes
 from tuner.builder import build_defaults
 from tuner.measure.check import full_precision, relative_error
+from tuner.measure.timing import capture_stream
 from tuner.measure.wall_clock import race
 
 Step = Callable[[], Tensor]
@@ -110,7 +111,7 @@ def _inference(model: Gpt, tokens: Tensor, prompt: int) -> dict[str, Step]:
 
 
 def _captured(step: Step) -> Step:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    graph, stream = torch.cuda.CUDAGraph(), capture_stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         step()  # kernels load, and cuBLAS makes this stream's workspace

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import ceil
 
 import numpy as np
@@ -25,6 +26,12 @@ class Contender:
     launches: int
 
 
+@cache
+def capture_stream() -> torch.cuda.Stream:
+    """One for the process. Once it has used more, each of cuBLAS's kernels takes 0.3 to 0.5 us longer."""
+    return torch.cuda.Stream()
+
+
 class Stopwatch:
     """Every contender runs on the same random inputs and preallocated outputs."""
 
@@ -34,7 +41,7 @@ class Stopwatch:
         operands = (random_operands(problem, generator) for _ in range(sets))
         self._sets = [(a, b, new_output(a, b)) for a, b in operands]
         self._compiled: list[Contender] = []
-        self._stream = torch.cuda.Stream()
+        self._stream = capture_stream()
         self._launches, self._rest_clocks = sets, 0  # until cuBLAS has shown how long a launch takes
         first_look = min(timing.median for timing in self.race(self._capture_cublas(), rounds=3))
         self._launches = sets * ceil(min(MAX_LAUNCHES, SAMPLE_US / first_look) / sets)

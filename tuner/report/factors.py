@@ -74,6 +74,9 @@ FACTORS = {
         "A dependent kernel starts while the one before it runs, and meanwhile prefetches K tiles into L2.",
         ("Blocks an SM",),
     ),
+    "warm_l2": Factor(
+        "Warming the L2", "Warm", "Idle threads ask for all of A and B at the start, each line once.", ("Blocks an SM",)
+    ),
     "cache_b": Factor(
         "B in the L2", "Priority", "Weights that are read once need not displace anything.", ("Conflict",)
     ),

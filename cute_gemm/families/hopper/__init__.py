@@ -8,6 +8,7 @@ from cute_gemm.families.hopper.grid import launch
 from cute_gemm.families.hopper.plan import shared_accesses
 from cute_gemm.families.hopper.search import candidates, variations
 from cute_gemm.families.hopper.source import launcher, source
+from cute_gemm.families.hopper.stock import stock
 
 HOPPER = Family(
     name=HopperConfig.family,
@@ -15,6 +16,7 @@ HOPPER = Family(
     options=("stages", "tiles", "swizzles", "warpgroups", "clusters", "splits"),
     candidates=candidates,
     variations=variations,
+    stock=stock,
     estimate_us=estimate_us,
     shared_accesses=shared_accesses,
     source=source,

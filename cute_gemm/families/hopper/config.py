@@ -23,7 +23,8 @@ MAX_PREFETCH = 64
 SLICE_THREADS = 128  # SliceThreads of hopper_split.cuh
 ADDRESS_REGISTERS = 40  # a consumer thread, at most
 EVEN_REGISTERS, LENT_REGISTERS = 168, 232  # a thread of two consumers, without and with the producer's
-STAGING_BYTES = 4096  # a warp
+SHARED_BYTES = 227 << 10  # the most that a block of sm_90 may have
+STAGING_KIB = (4, 3, 2)  # a warp: the first that leaves room for the ring
 
 # The four swizzles that TMA and wgmma share, by the elements of a row that each spans.
 SWIZZLE_SPANS = {Swizzle.for_rows(cols, ELEMENT_BYTES): cols for cols in (64, 32, 16, 8)}
@@ -49,8 +50,8 @@ class HopperConfig:
     swapped: bool  # B is wgmma's left operand
     stages: int
     swizzle: Swizzle
-    cluster: tuple[int, int, int]  # blocks that multicast along M and N, or that add up parts of K
     # The rest are arguments of a launch, and share one kernel.
+    cluster: tuple[int, int, int]  # blocks that multicast along M and N, or that add up parts of K
     split: int  # parts of K in all
     band: int  # rows of clusters that the tile order runs down before it steps right
     prefetch: int | None  # K tiles brought into L2 under the previous kernel; None is no dependent launch
@@ -133,10 +134,18 @@ class HopperConfig:
     def left_and_right(self) -> str:
         return "BA" if self.swapped else "AB"
 
+    @cached_property
+    def share(self) -> tuple[int, int]:
+        """A warpgroup's rows of the left and right operands. Two divide the left if its rows allow it."""
+        left, right = self.sides
+        if left % (WGMMA_ROWS * self.sharers):
+            return left, right // self.sharers
+        return left // self.sharers, right
+
     @property
     def atoms(self) -> int:
         """A warpgroup's MMAs along the left operand."""
-        return self.sides[0] // (WGMMA_ROWS * self.sharers)
+        return self.share[0] // WGMMA_ROWS
 
     @property
     def sums(self) -> int:
@@ -172,6 +181,8 @@ class HopperConfig:
     def load_box(self, form: Form, operand: str) -> tuple[int, int]:
         """A block's share of the stored rows, by as many columns as the swizzle spans and the tile divides into."""
         rows, cols = self.stored(form, operand)
+        if form.transposed(operand):  # each warpgroup must start at a box
+            cols = self.share[self.left_and_right.index(operand)]
         return rows // self.cluster[operand == "A"], gcd(cols, SWIZZLE_SPANS[self.swizzle])
 
     def boxes(self, form: Form) -> tuple[tuple[int, int], ...]:
@@ -180,30 +191,56 @@ class HopperConfig:
     @property
     def store_box(self) -> tuple[int, int]:
         """The rows and columns of C in one TMA store: a warp's 16 on the left, by up to 64 on the right."""
-        along = gcd(self.sides[1], 64)
-        return (along, 16) if self.swapped else (16, along)
+        right = self.share[1]
+        if self.swapped:
+            return gcd(right, 64), 16
+        # Wide boxes are worth storing up to a third of the columns twice.
+        return 16, next(cols for cols in (64, 32, 16, 8) if cols <= right and 3 * (-right % cols) <= right)
+
+    @property
+    def boxes_across(self) -> int:
+        """Along the right operand. The last may overlap the one before."""
+        return ceil(16 * self.share[1] / prod(self.store_box))
+
+    @cached_property
+    def warp_staging(self) -> int:
+        """The elements of shared memory that a warp stores through."""
+        if self.split > 1:
+            return 0
+        room = (SHARED_BYTES - self.ring_bytes) // (4 * self.consumers)
+        most = 1024 * next((kib for kib in STAGING_KIB if 1024 * kib <= room), STAGING_KIB[-1])
+        return min(most // ELEMENT_BYTES, self.atoms * self.boxes_across * prod(self.store_box))
 
     @property
     def store_buffers(self) -> int:
-        """A warp's: one is filled while TMA reads another, unless a tile is a single box."""
-        if self.split > 1:
-            return 0
-        boxes = self.atoms * self.sides[1] * 16 // prod(self.store_box)
-        return min(1 << (boxes - 1).bit_length(), STAGING_BYTES // (prod(self.store_box) * ELEMENT_BYTES))
+        """A warp's. With two, one is filled while TMA reads the other."""
+        return self.warp_staging // prod(self.store_box)
+
+    def store(self, form: Form) -> str:
+        """The template that writes C."""
+        if form.aligned:
+            return "BoxStore"
+        stages_rows = not self.swapped and self.share[1] >= 64 and 512 * ceil(self.share[1] / 64) <= self.warp_staging
+        return "RowStore" if stages_rows and self.warp_staging % 512 == 0 else "DirectStore"
 
     @property
     def staging_size(self) -> int:
-        return 4 * self.consumers * self.store_buffers * prod(self.store_box)
+        """Whole KiB, since the ring follows."""
+        return 512 * ceil(4 * self.consumers * self.warp_staging / 512)
 
     @property
     def slot_bytes(self) -> int:
         m, n, k = self.tile
         return (m + n) * k * ELEMENT_BYTES
 
+    @property
+    def ring_bytes(self) -> int:
+        """With its barriers."""
+        return self.stages * self.slot_bytes + 8 * (2 * self.stages + 2)
+
     @cached_property
     def shared_bytes(self) -> int:
-        barriers = 2 * self.stages + 2
-        return self.staging_size * ELEMENT_BYTES + self.stages * self.slot_bytes + 8 * barriers
+        return self.staging_size * ELEMENT_BYTES + self.ring_bytes
 
     @property
     def entries(self) -> tuple[Entry, ...]:
@@ -240,7 +277,7 @@ class HopperConfig:
             return f"wgmma exists only on sm_90, not on {gpu.arch}"
         return (
             self._tiling_rejection()
-            or self._cluster_rejection(form)
+            or self.cluster_rejection(self.cluster, form)
             or self._launch_rejection()
             or ring_rejection(self.stages, self.tile, self.shared_bytes, gpu)
             or self._split_rejection()
@@ -251,10 +288,11 @@ class HopperConfig:
         left_axis, right_axis = "NM" if self.swapped else "MN"
         if self.swizzle not in SWIZZLE_SPANS:
             return f"TMA and wgmma know only 3,3,3 (128 bytes), 2,3,3 (64), 1,3,3 (32) and none, not {self.swizzle}"
-        if left % (rows := WGMMA_ROWS * self.sharers) or right % 8 or max(left, right) > MAX_BOX:
+        unit = 8 if self.share[1] == right else 16
+        if left % WGMMA_ROWS or right % unit or max(left, right) > MAX_BOX:
             return (
-                f"under {self.arrangement}, the tile's {left_axis} must be a multiple of {rows} and its {right_axis} "
-                f"of 8, both up to {MAX_BOX}; not {tile}"
+                f"under {self.arrangement}, the tile's {left_axis} must be a multiple of 64 and its {right_axis} "
+                f"of {unit}, both up to {MAX_BOX}; not {tile}"
             )
         if self.tile[2] % (depth := max(WGMMA_K, SWIZZLE_SPANS[self.swizzle])) or self.tile[2] > MAX_BOX:
             return f"with {self.swizzle} the tile's K must be a multiple of {depth} up to {MAX_BOX}; not {tile}"
@@ -265,15 +303,18 @@ class HopperConfig:
             )
         return None
 
-    def _cluster_rejection(self, form: Form) -> str | None:
-        down, across, deep = self.cluster
-        cluster = extents_text(self.cluster)
-        if prod(self.cluster) > MAX_CLUSTER:
-            return f"a cluster may have {MAX_CLUSTER} blocks, not {cluster}"
+    def cluster_rejection(self, cluster: tuple[int, ...], form: Form) -> str | None:
+        """Why the compiled kernel cannot be launched in `cluster`, or None."""
+        down, across, deep = cluster
+        if down * across * deep > MAX_CLUSTER:
+            return f"a cluster may have {MAX_CLUSTER} blocks, not {extents_text(cluster)}"
         if deep > 1 and down * across > 1:
-            return f"a cluster either multicasts (MxNx1) or splits K (1x1xK); {cluster} does both"
+            return f"a cluster either multicasts (MxNx1) or splits K (1x1xK); {extents_text(cluster)} does both"
         if self.stored(form, "A")[0] % (8 * across) or self.stored(form, "B")[0] % (8 * down):
-            return f"a {cluster} cluster cannot share out the operands of {extents_text(self.tile)} in eights of rows"
+            tile = extents_text(self.tile)
+            return f"a {extents_text(cluster)} cluster cannot share out the operands of {tile} in eights of rows"
+        if deep > 1 and (part := 4 * self.tile[0] * self.tile[1]) > (ring := self.stages * self.slot_bytes):
+            return f"a block's fp32 sums need {part:,} bytes; the ring that they borrow has {ring:,}"
         return None
 
     def _launch_rejection(self) -> str | None:
@@ -291,7 +332,4 @@ class HopperConfig:
             return f"the split of K must be a multiple of the cluster's {self.cluster[2]}, not {self.split}"
         if self.split > 1 and self.schedule == "pingpong":
             return "with K split a block has one tile, and ping-pong needs two"
-        part_bytes, ring_bytes = 4 * self.tile[0] * self.tile[1], self.stages * self.slot_bytes
-        if self.cluster[2] > 1 and part_bytes > ring_bytes:
-            return f"a block's fp32 sums need {part_bytes:,} bytes; the ring that they borrow has {ring_bytes:,}"
         return None

@@ -21,7 +21,7 @@ def declarations(config: HopperConfig, form: Form) -> str:
         f"using TileShape = Shape<Int<{left}>, Int<{right}>, Int<{k}>>;",
         f"using ClusterShape = Shape<Int<{down}>, Int<{across}>, Int<{deep}>>;",
         f"using TiledMma = decltype(make_tiled_mma(\n    {wgmma_atom(config, form)}{{}},\n"
-        f"    Layout<Shape<Int<{config.sharers}>, Int<1>, Int<1>>>{{}}));",
+        f"    Layout<Shape<Int<{left // config.share[0]}>, Int<{right // config.share[1]}>, Int<1>>>{{}}));",
     ]
     for operand, ours, rows, sharers in zip("AB", config.left_and_right, (left, right), (across, down), strict=True):
         span = config.load_box(form, ours)[1]

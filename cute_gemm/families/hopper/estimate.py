@@ -1,80 +1,173 @@
-"""A rough time. It ranks candidates; only measurements are reported. The constants were fitted on an H200."""
+"""A rough time, for whole arrays of configs at once. It ranks candidates; only measurements are reported.
 
-from math import ceil, prod
+The constants are a least-squares fit to timings on an H100: docs/hopper.md has the method.
+"""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from cute_gemm.families.hopper.config import WGMMA_K, WGMMA_ROWS, HopperConfig
 from cute_gemm.families.rules import memory_us, overlapped
-from cute_gemm.layout.banks import LINE_BYTES
-from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Problem
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
-SHARPNESS = 2.7  # of `overlapped`
-BUSY_CLOCK = 0.851  # of the reported clock, once the tensor cores draw their power
-LONE_WARPGROUP = 1.17  # nobody fills the gaps between its MMAs
-MMA_BYTES_PER_CLOCK = 110.0  # from shared memory
-K_TILE_CLOCKS = 19.0
-REFILL_CLOCKS = 710.0  # from a slot's release until it is full again
-LOAD_ROW_CLOCKS = 1.1  # TMA moves a box row by row, however narrow the rows are
-STORE_ROW_CLOCKS = 1.9
-PREFETCH_ROW_CLOCKS = 2.1
-ASKEW_ROWS = 2.5  # rows that do not start on a line touch two
-L2_BYTES_PER_CLOCK = 76.0  # an SM
-EXPOSED_STORE = 0.48  # share of a tile's store that holds up the next tile, unless it is deferred
-LAUNCH_US = 1.7
-MULTICAST_US = 0.039
-CLUSTER_SUM_US = 0.74
-SLICE_SUM_US = 1.6
-SUM_BYTES_PER_CLOCK = 8.9
-CROWDED = 1.22  # where two blocks fit on an SM, a dependent launch fills the SMs unevenly
+Numbers = Any  # a number, or an array of them; all broadcast against each other
+
+SHARPNESS = 7.03  # of `overlapped`, within an SM
+SHARED_SHARPNESS = 2.73  # between SMs, L2 and DRAM
+CLOCK = 0.946  # of the reported clock, once the tensor cores draw their power
+BUSY_SLOWDOWN = 0.0834  # more of that when all SMs are at work
+MMA_BYTES_PER_CLOCK = 102.0  # from shared memory
+FILL_BYTES_PER_CLOCK = 76.0  # into the ring
+MULTICAST_CLOCKS = 8.18  # a K tile, as peers wait for each other
+RING_SHARE = 0.36
+FIRST_TILE = 0.0608
+REFILL_CLOCKS = 2190.0  # from a slot's release until it is full again
+BOX_CLOCKS = 44.0
+ROW_CLOCKS = 0.978  # TMA moves a box row by row, however narrow the rows are
+OFF_SECTOR_CLOCKS = 0.963  # and more again where rows do not start on 32
+OUTSIDE_CLOCKS = 0.04  # more for a row that is filled with zeros
+CUT_CLOCKS = 0.73  # or that is in part
+L2_BYTES_PER_CLOCK = 68.4  # an SM
+HOT2_CLOCKS = 0.0334
+L2_OFF_SECTOR = 1.42
+L2_OFF_LINE = 1.06
+STORE_ROW_CLOCKS = 3.71
+STORE_OFF_SECTOR_CLOCKS = 3.65
+STORE_BYTES_PER_CLOCK = 118.0
+EXPOSED_STORE = 0.595  # share of a tile's store that holds up the next tile, unless it is hidden
+LAST_WAVE = 1.16
+LAST_STORE = 0.129  # share of the last wave's stores at DRAM's rate, with nothing to hide them
+LAUNCH_US = 1.82
+EARLY_US = 0.0177  # gained where there is room for the next kernel's block
+WARM_US = 0.303  # gained on top by warming the L2
+CLUSTER_US = 0.156
+CLUSTER_SUM_US = 0.704
+PAIRED = 0.785
+SLICE_US = 0.0278
+SLICE_SUM_US = 0.978
+SUM_BYTES_PER_CLOCK = 1.3
+UNALIGNED_CLOCKS = {"BoxStore": 0, "RowStore": 0.05, "DirectStore": 0.4}  # more an element; rough
 
 
-def usable_sms(cluster: int, gpu: Gpu) -> int:
+class Traits(NamedTuple):
+    """What the model needs of a compiled kernel."""
+
+    m: Numbers
+    n: Numbers
+    k: Numbers
+    stages: Numbers
+    mmas: Numbers  # a K tile
+    width: Numbers  # of one
+    hides_store: Numbers
+    span_a: Numbers
+    span_b: Numbers
+    store_rows: Numbers  # a tile
+    unaligned_clocks: Numbers
+    small: Numbers  # two blocks fit on an SM
+
+    @classmethod
+    def of(cls, config: HopperConfig, form: Form, gpu: Gpu) -> "Traits":
+        m, n, k = config.tile
+        return cls(
+            m,
+            n,
+            k,
+            config.stages,
+            mmas=config.sharers * config.atoms * k // WGMMA_K,
+            width=config.share[1],
+            hides_store=config.defers or config.schedule == "pingpong",
+            span_a=config.load_box(form, "A")[1],
+            span_b=config.load_box(form, "B")[1],
+            store_rows=4 * config.sharers * config.atoms * config.boxes_across * config.store_box[0],
+            unaligned_clocks=UNALIGNED_CLOCKS[config.store(form)] * (config.split == 1),
+            small=config.expected_blocks(gpu) > 1,
+        )
+
+
+def usable_sms(cluster: Numbers, gpu: Gpu) -> Numbers:
     """A cluster lies within one group of SMs. Groups are even, but differ in size from card to card."""
-    return gpu.sms if cluster <= 2 else (gpu.sms * 10 // 11) // cluster * cluster
-
-
-def _mma_clocks(config: HopperConfig) -> float:
-    """For a K tile. A narrow wgmma waits for shared memory to deliver its operands, not for the tensor cores."""
-    left, right = config.sides
-    one = max(right / 2, (WGMMA_ROWS + right) * WGMMA_K * ELEMENT_BYTES / MMA_BYTES_PER_CLOCK)
-    return left / WGMMA_ROWS * config.tile[2] / WGMMA_K * one * (LONE_WARPGROUP if config.consumers == 1 else 1)
+    return np.where(cluster <= 2, gpu.sms, gpu.sms * 10 // 11 // cluster * cluster)
 
 
 def estimate_us(config: HopperConfig, problem: Problem, gpu: Gpu) -> float:
-    (m, n, _), (down, across, deep) = config.tile, config.cluster
-    clocks_per_us = 1e3 * gpu.clock_ghz * BUSY_CLOCK
-    blocks, k_tiles = config.tile_count(problem) * config.split, config.k_tiles(problem.k)
-    waves = ceil(blocks / usable_sms(prod(config.cluster), gpu))
+    traits = Traits.of(config, problem.form, gpu)
+    return float(estimates_us(traits, config.cluster, config.split, config.warms, problem.m, problem, gpu))
 
-    issued_rows = l2_bytes = 0.0
-    for operand, extent, rows in (("A", problem.m, m), ("B", problem.n, n)):
-        box_rows, span = config.load_box(problem.form, operand)
-        length = extent if problem.form.transposed(operand) else problem.k
-        askew = ASKEW_ROWS if length * ELEMENT_BYTES % LINE_BYTES and length % VECTOR == 0 else 1
-        loaded = box_rows * config.stored(problem.form, operand)[1] * askew
-        issued_rows += loaded / span
-        l2_bytes += loaded * min(1, extent / rows) * ELEMENT_BYTES
-    store = m * n / config.store_box[1] * STORE_ROW_CLOCKS if config.split == 1 else 4 * m * n / SUM_BYTES_PER_CLOCK
-    hides_store = config.defers or config.schedule == "pingpong"
+
+def estimates_us(
+    kernel: Traits, cluster: Numbers, split: Numbers, warms: Numbers, m: Numbers, problem: Problem, gpu: Gpu
+) -> Numbers:
+    """`m` stands in for the problem's."""
+    n, k, (down, across, deep), size = problem.n, problem.k, cluster, prod(cluster)
+    clocks_per_us, splits = 1e3 * gpu.clock_ghz * CLOCK, split > 1
+    tiles = problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(n / (kernel.n * across)) * across
+    blocks, k_tiles = tiles * split, np.ceil(k / (kernel.k * split))
+    waves, inside = np.ceil(blocks / usable_sms(size, gpu)), k / (k_tiles * kernel.k * split)
+    busy = blocks / waves / gpu.sms
+
+    issue = fill = l2_bytes = hot_clocks = 0
+    form = Form(layout=problem.layout)
+    for operand, extent, rows, span, sharers in (
+        ("A", m, kernel.m, kernel.span_a, across),
+        ("B", n, kernel.n, kernel.span_b, down),
+    ):
+        loaded, strips = np.minimum(rows, extent), np.ceil(extent / rows)
+        if form.transposed(operand):
+            boxes, height, length = np.ceil(loaded / span), kernel.k / sharers, extent
+            pitch, filled = np.gcd(_pitch(extent), rows), inside
+        else:
+            boxes, height, length = kernel.k / span, np.minimum(rows / sharers, extent), k
+            pitch, filled = _pitch(k), inside * np.ceil(k / span) * span / k
+        cut = (length % span > 0) / np.ceil(length / span)  # the share of boxes that reach past a row's end
+        row_clocks = ROW_CLOCKS + OFF_SECTOR_CLOCKS * (pitch == VECTOR) + CUT_CLOCKS * cut
+        issue = issue + boxes * (BOX_CLOCKS + height * row_clocks)
+        fill = fill + loaded * kernel.k * ELEMENT_BYTES
+        read = tiles / sharers * extent / strips * k * ELEMENT_BYTES
+        l2_bytes = l2_bytes + read * (1 + L2_OFF_LINE * (pitch < 64) + L2_OFF_SECTOR * (pitch == VECTOR))
+        requests = blocks * k_tiles * boxes * height
+        hot_clocks = hot_clocks + requests * (form.transposed(operand) * cut * HOT2_CLOCKS * (-length % span) / 64 + OUTSIDE_CLOCKS * (1 - filled))
+
+    # A narrow wgmma waits for shared memory to deliver its operands, not for the tensor cores.
+    one = np.maximum(kernel.width / 2, (WGMMA_ROWS + kernel.width) * WGMMA_K * ELEMENT_BYTES / MMA_BYTES_PER_CLOCK)
+    mma = kernel.mmas * one * (1 + BUSY_SLOWDOWN * busy)
+    elements = np.minimum(kernel.m, m) * np.minimum(kernel.n, n)
+    row_clocks = STORE_ROW_CLOCKS + STORE_OFF_SECTOR_CLOCKS * (_pitch(n) == VECTOR)
+    store = kernel.store_rows * row_clocks * elements / (kernel.m * kernel.n)
+    store = store + elements * (ELEMENT_BYTES / STORE_BYTES_PER_CLOCK + kernel.unaligned_clocks)
+    store = np.where(splits, 4 * kernel.m * kernel.n / SUM_BYTES_PER_CLOCK, store)
+    between = (waves - 1) / waves * store
     tile_clocks = overlapped(
-        k_tiles * _mma_clocks(config) + (not hides_store and waves > 1) * EXPOSED_STORE * store,
-        k_tiles * issued_rows * LOAD_ROW_CLOCKS + (waves > 1) * store,
-        k_tiles * (K_TILE_CLOCKS + REFILL_CLOCKS / (config.stages - 1)),
+        k_tiles * mma + np.where(kernel.hides_store, 0, EXPOSED_STORE * between),
+        k_tiles * issue + between,
+        k_tiles * fill / FILL_BYTES_PER_CLOCK,
+        np.maximum(0, k_tiles - RING_SHARE * kernel.stages / waves) * REFILL_CLOCKS / kernel.stages,
         power=SHARPNESS,
-    )
-    crowded = 2 * config.shared_bytes < gpu.shared_bytes_per_block and 2 * blocks > gpu.sms
+    ) + k_tiles * MULTICAST_CLOCKS * np.log2(down * across)
+
+    us_per_byte = memory_us(problem, gpu) / problem.bytes * problem.batch * ELEMENT_BYTES
     busy_us = overlapped(
-        waves * tile_clocks * (CROWDED if crowded else 1) / clocks_per_us,
-        blocks * k_tiles * l2_bytes / (L2_BYTES_PER_CLOCK * gpu.sms * clocks_per_us),
-        memory_us(problem, gpu),
-        power=SHARPNESS,
+        waves * tile_clocks * np.where(kernel.small & (blocks > gpu.sms), PAIRED, 1) / clocks_per_us,
+        l2_bytes / (L2_BYTES_PER_CLOCK * gpu.sms * clocks_per_us),
+        us_per_byte * ((m + n) * k + m * n * (waves - 1) / waves),
+        power=SHARED_SHARPNESS,
     )
-    prefetch = max(0, min(config.prefetch or 0, waves * k_tiles) - 2) * issued_rows * PREFETCH_ROW_CLOCKS
+    sums_us = CLUSTER_SUM_US * (deep > 1)
+    sums_us = sums_us + (split > deep) * (SLICE_SUM_US + SLICE_US * split / deep)
     return (
         LAUNCH_US
-        + (prefetch + store) / clocks_per_us
+        - kernel.small * (EARLY_US + WARM_US * warms)
+        + CLUSTER_US * (size > 1)
+        + hot_clocks / clocks_per_us
         + busy_us
-        + MULTICAST_US * (down * across - 1)
-        + CLUSTER_SUM_US * (deep > 1)
-        + SLICE_SUM_US * (config.slices > 1)
+        + FIRST_TILE * np.minimum(issue, mma) / clocks_per_us
+        + LAST_STORE * store / clocks_per_us + LAST_WAVE * us_per_byte * m * n / waves
+        + sums_us
     )
+
+
+def _pitch(length: Numbers) -> Numbers:
+    """The elements, up to a line's, that every row of this length starts on. Odd ones are padded to lines."""
+    return np.where(length % VECTOR, 64, np.gcd(length, 64))

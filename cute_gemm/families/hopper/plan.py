@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from math import ceil, prod
 
-from pycute import Layout, composition, make_layout
+from pycute import Layout, make_layout
 
-from cute_gemm.families.hopper.config import WARPGROUP, WGMMA_K, WGMMA_ROWS, HopperConfig
+from cute_gemm.families.hopper.config import WGMMA_K, WGMMA_ROWS, HopperConfig
 from cute_gemm.families.quads import quad_accesses
 from cute_gemm.layout.algebra import WARP, Partition, joined, row_major, split
 from cute_gemm.layout.banks import SharedAccess
@@ -18,7 +18,8 @@ class StorePlan:
     swizzle: Swizzle
     matrices: int  # of one stmatrix
     from_registers: Partition  # in the staging buffers
-    boxes: Partition  # in the tile of C
+    boxes: Partition  # in the tile of C, but for the overlap
+    overlap: int  # columns by which the last box is moved left, to end with the tile
 
 
 def shared_layout(config: HopperConfig, form: Form, operand: str) -> Layout:
@@ -34,32 +35,62 @@ def _sides(config: HopperConfig, tile: Layout) -> tuple[int, int]:
     return (across, down) if config.swapped else (down, across)
 
 
+def warpgroup_steps(config: HopperConfig) -> list[int]:
+    """From one warpgroup's rows of the left and of the right operand to the next one's."""
+    return [side - share for side, share in zip(config.sides, config.share, strict=True)]
+
+
 def sums_partition(config: HopperConfig) -> Partition:
     """Which consumer thread holds which element of the tile of C, as the PTX manual draws wgmma's result."""
     left, right = _sides(config, row_major(*config.tile[:2]))
-    warpgroups = WGMMA_ROWS * config.atoms * left if config.sharers == 2 else 0
+    warpgroups = sum(step * stride for step, stride in zip(warpgroup_steps(config), (left, right), strict=True))
     return Partition(
         Layout((4, 8, 4, config.consumers), (2 * right, left, 16 * left, warpgroups)),
-        Layout((2, 2, config.sides[1] // 8, config.atoms), (right, 8 * left, 8 * right, WGMMA_ROWS * left)),
+        Layout((2, 2, config.share[1] // 8, config.atoms), (right, 8 * left, 8 * right, WGMMA_ROWS * left)),
     )
 
 
-def store_plan(config: HopperConfig) -> StorePlan:
+def store_plan(config: HopperConfig, form: Form) -> StorePlan | None:
+    """None where sums go straight from registers."""
+    if config.split > 1 or config.store(form) == "DirectStore":
+        return None
+    return _box_plan(config) if form.aligned else _row_plan(config)
+
+
+def _warps(config: HopperConfig) -> Layout:
+    """Thread -> where its warp's part of the tile of C starts."""
+    return make_layout(Layout(WARP, 0), split(sums_partition(config).threads, WARP)[1])
+
+
+def _row_plan(config: HopperConfig) -> StorePlan:
+    """Eight rows, staged 64 columns at a time."""
+    lanes, cols = Layout((8, 4, 4 * config.consumers), (64, 8, 0)), config.tile[1]
+    return StorePlan(
+        swizzle=Swizzle.for_rows(64, ELEMENT_BYTES),
+        matrices=4,
+        overlap=0,
+        from_registers=Partition(lanes, Layout((2, ceil(config.share[1] / 64)), (32, 512)), VECTOR),
+        boxes=Partition(_warps(config), Layout((2, config.atoms), (8 * cols, WGMMA_ROWS * cols))),
+    )
+
+
+def _box_plan(config: HopperConfig) -> StorePlan:
     box = row_major(*config.store_box)
     along = box.size() // 16
     left, right = _sides(config, box)
     matrices = min(4, along // 4)
     # Eight lanes name the rows of one 8x8 matrix, and those are rows of C even when it is transposed.
     lanes = Layout((8, 2, 2), (box.stride[0], 8 * left, 8 * right if matrices == 4 else 0))
-    warps = Layout(4 * config.consumers, config.store_buffers * box.size())
-    sums = sums_partition(config)
+    warps = Layout(4 * config.consumers, 0)  # each adds its own buffer's address
+    in_tile = _sides(config, row_major(*config.tile[:2]))
     return StorePlan(
         swizzle=Swizzle.for_rows(config.store_box[1], ELEMENT_BYTES),
         matrices=matrices,
+        overlap=-config.share[1] % along,
         from_registers=Partition(joined(lanes, warps), Layout(ceil(along / 16), 16 * right), VECTOR),
         boxes=Partition(
-            make_layout(Layout(WARP, 0), split(sums.threads, WARP)[1]),
-            composition(sums.values, Layout(config.sums // (along // 2), along // 2)),
+            _warps(config),
+            Layout((config.boxes_across, config.atoms), (along * in_tile[1], WGMMA_ROWS * in_tile[0])),
         ),
     )
 
@@ -76,23 +107,22 @@ def shared_accesses(config: HopperConfig, problem: Problem) -> list[SharedAccess
         eight = along if form.transposed(operand) else down
         cores = Partition(make_layout(eight, step, Layout(2, 0)), joined(groups, steps), VECTOR)
         swizzle = Swizzle.for_rows(config.load_box(form, operand)[1], ELEMENT_BYTES)
-        reads = k_tiles * (config.sharers * config.atoms if (operand == "A") == config.swapped else 1)
+        is_right = config.left_and_right.index(operand)
+        reads = k_tiles * config.sharers * config.share[is_right] // config.sides[is_right] * config.atoms**is_right
         accesses.append(SharedAccess(f"{operand} out", "wgmma", cores, swizzle, ELEMENT_BYTES, reads, 16))
-    if config.split == 1:
-        plan = store_plan(config)
-        one_tile = Partition(
-            split(plan.from_registers.threads, WARPGROUP * config.sharers)[0], plan.from_registers.values, VECTOR
-        )
-        instruction, boxes = f"stmatrix.x{plan.matrices}", tiles * plan.boxes.values.size()
+    if plan := store_plan(config, form):
+        one_warp = split(plan.from_registers.threads, WARP)[0]
+        copies = plan.from_registers.values if form.aligned else Layout(ceil(config.share[1] / 32), 0)
+        boxes = tiles * 4 * config.sharers * plan.boxes.values.size()
+        stores, instruction = Partition(one_warp, copies, VECTOR), f"stmatrix.x{plan.matrices}"
         accesses.append(
-            SharedAccess("C in", instruction, one_tile, plan.swizzle, ELEMENT_BYTES, boxes, 8 * plan.matrices)
+            SharedAccess("C in", instruction, stores, plan.swizzle, ELEMENT_BYTES, boxes, 8 * plan.matrices)
         )
-        if not form.aligned:  # each vector is read twice; the single elements at a row's ends depend on its address
-            rows = Partition(
-                Layout(WARP, VECTOR), Layout(ceil(prod(config.store_box) / WARP / VECTOR), WARP * VECTOR), VECTOR
-            )
-            reads, lanes = 2 * boxes * 4 * config.sharers, min(WARP, prod(config.store_box) // VECTOR)
-            accesses.append(SharedAccess("C out", "ld.shared.b128", rows, plan.swizzle, ELEMENT_BYTES, reads, lanes))
+        if not form.aligned:  # each vector is read twice; the single elements at a row's ends follow its address
+            lanes = Layout((8, 4), (VECTOR, 512)) if config.share[1] > 128 else Layout((8, 2, 2), (VECTOR, 512, 64))
+            reads = 16 * boxes // (1 if config.share[1] > 128 else 2)
+            rows = Partition(lanes, Layout(1, 0), VECTOR)
+            accesses.append(SharedAccess("C out", "ld.shared.b128", rows, plan.swizzle, ELEMENT_BYTES, reads))
     elif config.cluster[2] > 1:
         accesses += quad_accesses(prod(config.tile[:2]) // 4, tiles * config.split, remote=True)
     return accesses

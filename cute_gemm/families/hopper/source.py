@@ -12,7 +12,7 @@ from cute_gemm.families.cpp import (
     transposed_member,
 )
 from cute_gemm.families.hopper.config import HopperConfig
-from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_partition
+from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_partition, warpgroup_steps
 from cute_gemm.families.quads import quad_members
 from cute_gemm.layout.notation import layout_cpp
 from cute_gemm.layout.swizzle import Swizzle
@@ -23,7 +23,7 @@ USUAL_WIDTHS = (8, 16, 32, 64, 96, 128, 192, 256)  # CuTe keeps the others in a 
 
 
 def extended_shapes(config: HopperConfig) -> bool:
-    return config.sides[1] not in USUAL_WIDTHS
+    return config.share[1] not in USUAL_WIDTHS
 
 
 def major(form: Form, operand: str) -> str:
@@ -32,13 +32,15 @@ def major(form: Form, operand: str) -> str:
 
 def wgmma_atom(config: HopperConfig, form: Form) -> str:
     majors = ", ".join(f"SM90::GMMA::Major::{major(form, operand)}" for operand in config.left_and_right)
-    return f"SM90::GMMA::MMA_64x{config.sides[1]}x16_{atom_types(form.dtype, config.accumulator)}_SS<{majors}>"
+    return f"SM90::GMMA::MMA_64x{config.share[1]}x16_{atom_types(form.dtype, config.accumulator)}_SS<{majors}>"
 
 
 def source(config: HopperConfig, form: Form, gpu: Gpu) -> str:
     """Nothing here depends on a launch's arguments, so configs that differ only in those are compiled once."""
-    (m, n, k), (down, across, deep) = config.tile, config.cluster
+    (m, n, k), (left_step, right_step) = config.tile, warpgroup_steps(config)
     extended = "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" * extended_shapes(config)
+    from cute_gemm.families.hopper.grid import WIDE
+    extended += "#define WIDE\n" * WIDE
     return f"""\
 {extended}#include "hopper.cuh"
 
@@ -48,7 +50,7 @@ struct Config {{
   using Element = {cpp_type(form.dtype)};
   using Mma = {wgmma_atom(config, form)};
   static constexpr int TileM = {m}, TileN = {n}, TileK = {k};
-  static constexpr int ClusterM = {down}, ClusterN = {across}, ClusterK = {deep};
+  static constexpr int LeftStep = {left_step}, RightStep = {right_step};
   static constexpr int Threads = {config.threads}, Consumers = {config.consumers}, Atoms = {config.atoms};
   static constexpr int Stages = {config.stages}, SharedBytes = {config.shared_bytes};
   static constexpr bool PingPong = {cpp_bool(config.schedule == "pingpong")}, Swapped = {cpp_bool(config.swapped)};
@@ -79,6 +81,7 @@ def launcher(config: HopperConfig, form: Form) -> str:
     a, b, c = (f"{{{rows}, {cols}}}" for rows, cols in config.boxes(form))
     return (
         f"constexpr struct Box {{ unsigned rows, cols; }} BoxA{a}, BoxB{b}, BoxC{c};\n"
+        f"constexpr cute_gemm::Cluster Blocks{{{', '.join(map(str, config.cluster))}}};\n"
         f"constexpr int Slices = {config.slices}, Band = {config.band}, Prefetch = {config.prefetch or 0};\n"
         f"constexpr bool Dependent = {cpp_bool(config.prefetch is not None)};\n"
         f"constexpr bool StreamB = {cpp_bool(config.streams_b)}, Warm = {cpp_bool(config.warms)};\n"
@@ -103,14 +106,23 @@ def _epilogue(config: HopperConfig, form: Form) -> list[str]:
     staging = f"static constexpr int StagingSize = {config.staging_size};"
     if config.split > 1:
         return [staging, *quad_members(form, sums, config.tile[1])]
-    plan = store_plan(config)
+    store = f"using Store = {config.store(form)}<C, Element>;"
+    if (plan := store_plan(config, form)) is None:
+        vectors, registers = sums.vectorized(2)
+        return [staging, store, *epilogue_members(form, config.tile[1], sums, registers, vectors)]
     stmatrix = f"U16x{2 * plan.matrices}_STSM_T" if config.swapped else f"U32x{plan.matrices}_STSM_N"
+    boxes = [
+        f"static constexpr int Buffers = {config.store_buffers}, BoxRows = {rows}, BoxCols = {cols};",
+        f"static constexpr int Across = {config.boxes_across}, Overlap = {plan.overlap};",
+        f"using Stmatrix = SM90_{stmatrix};",
+    ]
     return [
         staging,
-        f"static constexpr int Buffers = {config.store_buffers}, BoxRows = {rows}, BoxCols = {cols};",
+        store,
+        f"static constexpr int WarpStaging = {config.warp_staging};",
         f"static constexpr bool Deferred = {cpp_bool(config.defers)};",
+        *(boxes if form.aligned else [f"static constexpr int Width = {config.share[1]};"]),
         f"using Swizzle = cute::{plan.swizzle.cpp};",
-        f"using Stmatrix = SM90_{stmatrix};",
         *epilogue_members(form, config.tile[1], sums, Layout(config.sums), plan.from_registers),
         partition_alias("Boxes", plan.boxes),
     ]

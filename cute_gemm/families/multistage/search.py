@@ -1,6 +1,6 @@
 """Which multi-stage configs are worth trying, and which are worth learning from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -8,6 +8,7 @@ from itertools import product
 from cute_gemm.families.multistage.config import MultistageConfig
 from cute_gemm.families.multistage.estimate import estimate_us
 from cute_gemm.families.space import STAGES, Space
+from cute_gemm.families.stock import MENU_ROWS, Stock
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
@@ -17,6 +18,14 @@ Extents = tuple[tuple[int, ...], ...]
 
 TILES = tuple(product((128, 256, 192, 64, 32, 16), (128, 256, 192, 64, 32), (32, 64, 128)))
 WARPS = ((2, 2), (2, 4), (4, 2), (1, 4), (4, 1), (1, 2), (2, 1), (1, 1))
+STOCK = (
+    ((128, 128, 32), (2, 4)),
+    ((128, 64, 64), (2, 2)),
+    ((64, 128, 64), (2, 2)),
+    ((64, 64, 64), (2, 2)),
+    ((32, 64, 64), (1, 2)),
+    ((16, 64, 128), (1, 2)),
+)  # tiles and warps
 GEOMETRIES = 32  # pairs of tile and warps that the cost model lets into a search
 # Plain permutations, as repeats of the warps' natural tile: 32x16x16, 32x32x16, ... for 2x2 warps.
 REPEATS = ((1, 1, 1), (1, 2, 1), (1, 4, 1), (2, 4, 1), (1, 8, 1), (1, 1, 2))
@@ -52,6 +61,15 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageC
             for a, c in product(swizzles, epilogues):
                 for b in space.swizzles_b or (a,):
                     yield replace(config, swizzle_a=a, swizzle_b=b, swizzle_c=c)
+
+
+def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:
+    if gpu.capability == 90:  # wgmma is faster on every shape
+        return None
+    form = replace(problem, m=MENU_ROWS).form
+    # The first permutation that the form allows, at the most stages that fit.
+    configs = [_geometries((tile,), (warps,), None, Space(stages=(2, 3, 4)), form, gpu)[0][-1] for tile, warps in STOCK]
+    return Stock.of(configs, estimate_us, problem, gpu, ms)
 
 
 def variations(config: MultistageConfig, problem: Problem, gpu: Gpu, space: Space) -> dict[str, list[MultistageConfig]]:

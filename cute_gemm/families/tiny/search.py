@@ -1,6 +1,6 @@
 """Which tiny configs are worth trying, and a rough time to rank them by, with constants from an H200."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -8,6 +8,7 @@ from math import ceil
 
 from cute_gemm.families.rules import memory_us, overlapped
 from cute_gemm.families.space import Space
+from cute_gemm.families.stock import Stock
 from cute_gemm.families.tiny.config import LOAD_K, TinyConfig
 from cute_gemm.problem import ELEMENT_BYTES, Problem
 from cute_gemm.runtime.gpu import Gpu
@@ -15,11 +16,12 @@ from cute_gemm.runtime.gpu import Gpu
 SIDES = (1, 2, 4, 8, 16, 32)
 WARPS = (1, 2, 4, 8, 12, 16, 24)
 LOADS = (1, 2, 4, 8)
-LAUNCH_US = 0.8
-WARP_US = 0.025
-L2_BYTES_PER_CLOCK = 28  # an SM, in half lines
-ROUND_TRIP_US = 0.8
-MEMORY_SLOWDOWN = 1.4  # loads of half lines, and no ring to keep them coming
+STOCK = (((4, 8, 3072), 12), ((8, 16, 1024), 8), ((16, 16, 512), 8), ((16, 16, 128), 4))  # tiles and warps
+LAUNCH_US = 1.14
+WARP_US = 0.0241
+L2_BYTES_PER_CLOCK = 21.2  # an SM, in half lines
+ROUND_TRIP_US = 0.00614
+MEMORY_SLOWDOWN = 1.47  # loads of half lines, and no ring to keep them coming
 
 
 def estimate_us(config: TinyConfig, problem: Problem, gpu: Gpu) -> float:
@@ -45,6 +47,11 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[TinyConfig]
     snug = [config for config in runs if config.tile[0] < 2 * problem.m and config.tile[1] < 2 * problem.n]
     yield from sorted(runs if space.tiles else snug, key=lambda config: estimate_us(config, problem, gpu))
     yield from (config for config in offered if space.pinned and config not in runs)
+
+
+def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:
+    configs = [TinyConfig(tile, warps, gpu.capability >= 90) for tile, warps in STOCK]
+    return Stock.of(configs, estimate_us, problem, gpu, ms)
 
 
 def variations(config: TinyConfig, problem: Problem, gpu: Gpu, space: Space) -> dict[str, list[TinyConfig]]:

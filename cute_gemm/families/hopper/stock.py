@@ -1,0 +1,57 @@
+"""The Hopper kernels that untuned calls choose from. None spills in any form."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from cute_gemm.families.hopper.config import HopperConfig
+from cute_gemm.families.hopper.field import Field, Kernels
+from cute_gemm.families.stock import MENU_ROWS, Stock
+from cute_gemm.problem import Form, Problem
+from cute_gemm.runtime.gpu import Gpu
+
+WHOLE_K = """
+128x64x64_cooperative_s8
+128x128x64_cooperative_s6
+64x64x128_single_s6
+128x192x64_cooperative_s4
+128x160x64_cooperative_s5
+64x16x128_single_s5
+128x256x64_cooperative_s4
+64x128x64_single_s4
+128x96x64_cooperative_s6
+64x32x128_single_s8
+128x224x64_cooperative_s4
+64x128x128_single_s4
+64x32x64_single_s8
+8x64x256_single_swapped_s6
+128x128x64_pingpong_s6
+32x64x128_single_swapped_s4
+256x128x64_cooperative_s4
+16x64x128_single_swapped_s5
+64x96x128_single_s5
+"""
+SPLIT_K = """
+64x64x128_single_s7
+64x32x128_single_s4
+16x64x128_single_swapped_s8
+128x128x64_cooperative_s7
+"""
+CONFIGS = [
+    HopperConfig.parse(f"hopper_{kernel}_B3M3S3_c1x1x1_k{split}_b8_pdl0")
+    for split, kernels in ((1, WHOLE_K), (2, SPLIT_K))
+    for kernel in kernels.split()
+]
+
+
+@cache
+def _kernels(form: Form, gpu: Gpu) -> Kernels:
+    return Kernels(CONFIGS, form, gpu)
+
+
+def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:
+    kernels = _kernels(replace(problem, m=MENU_ROWS).form, gpu)
+    if not kernels.configs:
+        return None
+    field = Field(kernels, problem, gpu, ms)
+    return Stock(field.times.min(axis=2), lambda row, kernel: field.config(row, kernel, field.times[row, kernel].argmin()))

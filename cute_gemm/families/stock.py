@@ -1,0 +1,46 @@
+"""The few kernels that untuned calls choose from. Each costs a user seconds to compile."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cute_gemm.problem import Problem
+from cute_gemm.runtime.gpu import Gpu
+
+MENU_ROWS = 4096  # every M up to this is served by one menu
+MENU_SIZE = 11  # the padding kernel makes a dozen
+# Where a menu is judged: every 13% or so, on no round numbers but those that the steps happen to meet.
+ANCHORS = (1, *dict.fromkeys(8 * round(MENU_ROWS / 8 / 1.135**step) for step in range(50)))
+WORST_FIRST = 6  # the power of a slowdown that a menu is to keep small
+
+
+@dataclass(frozen=True)
+class Stock:
+    """A family's kernels for a problem, each under its best launch for each of several Ms."""
+
+    times: np.ndarray  # by (M, kernel)
+    config: Callable[[int, int], Any]
+
+    @classmethod
+    def of(
+        cls, configs: Sequence[Any], estimate: Callable[..., float], problem: Problem, gpu: Gpu, ms: Sequence[int]
+    ) -> "Stock":
+        """For configs whose launches leave nothing to choose."""
+        form = replace(problem, m=MENU_ROWS).form
+        usable = [config for config in configs if not config.rejection(form, gpu)]
+        problems = [replace(problem, m=m) for m in ms]
+        times = np.array([[estimate(config, each, gpu) for config in usable] for each in problems])
+        return cls(times, lambda _, kernel: usable[kernel])
+
+
+def menu(times: np.ndarray, size: int) -> list[int]:
+    """Kernels, each the one that does most for the Ms that those before it serve worst."""
+    slowdowns = np.minimum(times / times.min(axis=1, keepdims=True), 100) ** WORST_FIRST
+    chosen: list[int] = []
+    so_far = np.full((len(times), 1), np.inf)
+    for _ in range(size):
+        chosen.append(int(np.minimum(slowdowns, so_far).sum(axis=0).argmin()))
+        so_far = np.minimum(so_far, slowdowns[:, chosen[-1:]])
+    return chosen
