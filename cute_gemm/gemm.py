@@ -46,9 +46,9 @@ class Prepared:
         steps = [
             (kernel, grid, plan.launch.arguments) for kernel, grid in zip(gemm.kernels, plan.launch.grids, strict=True)
         ]
-        if plan.padded_vectors:
+        if plan.pad_blocks:
             pad = _pad_kernel(gemm.device, gemm.config.entries[0].dependent)
-            steps.insert(0, (pad, (plan.pad_blocks(pad.capacity), 1), plan.paddings))
+            steps.insert(0, (pad, (plan.pad_blocks, 1), plan.paddings))
         try:
             self._launches = Launches(gemm.device, steps, plan.launch.mappings)
         except CudaError as error:

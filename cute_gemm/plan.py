@@ -5,12 +5,14 @@ from math import ceil, prod
 
 from cute_gemm.call import Call, View
 from cute_gemm.families import FAMILIES, Config
+from cute_gemm.layout.algebra import WARP
 from cute_gemm.layout.banks import LINE_BYTES
 from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form
-from cute_gemm.runtime.arguments import Batch, Entry, Matrix, Operands, Paddings
+from cute_gemm.runtime.arguments import Divisor, Entry, Matrix, Operands, Padding, Paddings, TileOrder, dividend
 
 PAD_SOURCE = '#include "pad.cuh"\n'
 PAD_ENTRY = Entry(threads=256, shared_bytes=0, name="pad")
+PAD_VECTORS = 4  # a thread
 LINE = LINE_BYTES // ELEMENT_BYTES
 
 
@@ -21,7 +23,7 @@ class Plan:
         assert form.aligned <= call.c.aligned
         assert form.addend == call.form.addend
         self.workspace_bytes = config.workspace_bytes(call.problem)
-        self.paddings, self.padded_vectors = Paddings(), 0
+        self.paddings, self.pad_blocks = Paddings(), 0
         self._batch = call.batch
 
         inputs = {"a": call.a.T if form.transposed("A") else call.a, "b": call.b.T if form.transposed("B") else call.b}
@@ -30,7 +32,7 @@ class Plan:
         copies = {name: self._padded(view) for name, view in inputs.items() if not view.aligned}
         operands = Operands(
             **{name: _matrix(view) for name, view in (inputs | copies | {"c": call.c}).items()},
-            batch=Batch(call.batch[0], prod(call.batch)),
+            order=TileOrder(inner=Divisor.of(call.batch[0])),
             k=call.a.cols,
         )
         self.launch = FAMILIES[config.family].launch(config, call.problem, form, operands, capacity)
@@ -40,16 +42,12 @@ class Plan:
         homes = {name: getattr(self._operands, name) for name in ("a", "b", "c", "addend")}
         self._in_workspace: list[tuple[Matrix, int]] = []
         for padding, (name, copy) in zip(self.paddings.each, copies.items(), strict=False):
-            inner, outer = self._distinct(copy)
-            padding.source, padding.target = _matrix(inputs[name]), _matrix(copy)
-            padding.col_stride, padding.batch = inputs[name].col_stride, Batch(inner, inner * outer)
-            padding.begin = self.padded_vectors
-            padding.end = self.padded_vectors = padding.begin + inner * outer * copy.rows * copy.cols // VECTOR
+            self._describe(padding, inputs[name], copy)
             self._in_workspace += [(matrix, self.workspace_bytes) for matrix in (padding.target, homes[name])]
-            self.workspace_bytes += _rounded(inner * outer * copy.rows * copy.stride, LINE) * ELEMENT_BYTES
+            self.workspace_bytes += _rounded(prod(self._distinct(copy)) * copy.rows * copy.stride, LINE) * ELEMENT_BYTES
             homes[name] = padding.source
         for unused in self.paddings.each[len(copies) :]:
-            unused.end = self.padded_vectors
+            unused.first_block = self.pad_blocks
         self._a, self._b, self._c, self._addend = homes.values()
         self._adds = form.addend != "none"
 
@@ -62,8 +60,15 @@ class Plan:
             for matrix, offset in self._in_workspace:
                 matrix.data = workspace + offset
 
-    def pad_blocks(self, capacity: int) -> int:
-        return min(capacity, ceil(self.padded_vectors / PAD_ENTRY.threads))
+    def _describe(self, padding: Padding, source: View, copy: View) -> None:
+        (inner, outer), vectors = self._distinct(copy), copy.cols // VECTOR
+        lanes = min(WARP, 1 << (ceil(vectors / PAD_VECTORS) - 1).bit_length())
+        across = ceil(vectors / (lanes * PAD_VECTORS))
+        padding.source, padding.target, padding.col_stride = _matrix(source), _matrix(copy), source.col_stride
+        padding.lanes, padding.across, padding.down, padding.inner = map(Divisor.of, (lanes, across, copy.rows, inner))
+        padding.pieces = dividend(inner * outer * copy.rows * across, "pieces of rows to pad")
+        padding.first_block = self.pad_blocks
+        self.pad_blocks += ceil(padding.pieces * lanes / PAD_ENTRY.threads)
 
     def _distinct(self, view: View) -> tuple[int, int]:
         """Inner and outer items, a broadcast counted once."""

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cute/config.hpp>
+#include <cute/numeric/int.hpp>
 
 namespace cute_gemm {
 
@@ -27,6 +28,14 @@ CUTE_DEVICE void prefetch_into_l2(void const* address) { asm volatile("prefetch.
 // A run of whole 16-byte vectors, by TMA.
 CUTE_DEVICE void prefetch_into_l2(void const* address, unsigned bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
+// A vector that will not be needed again, and so leaves the caches first.
+CUTE_DEVICE cute::uint128_t load_once(void const* address) {
+  uint4 words = __ldcs(static_cast<uint4 const*>(address));
+  cute::uint128_t vector;
+  memcpy(&vector, &words, 16);
+  return vector;
 }
 
 }  // namespace cute_gemm

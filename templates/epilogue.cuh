@@ -11,7 +11,6 @@
 
 #include "dependent_launch.cuh"
 #include "partition.cuh"
-#include "tile_order.cuh"
 #include "vectors.cuh"
 
 namespace cute_gemm {

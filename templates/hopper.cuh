@@ -2,9 +2,9 @@
 //
 //   global --TMA--> a ring of Stages slots --wgmma--> registers --stmatrix--> shared memory --TMA--> C
 //
-// Warps are specialised. One thread, the producer, keeps the ring full. One or two warpgroups, the
-// consumers, multiply: together on one tile, or in ping-pong on alternate tiles. Blocks are persistent.
-// TMA reads zeros past the end of K, and clips its stores to C.
+// Warps are specialised. Two threads, the producers of A and of B, keep the ring full. One or two
+// warpgroups, the consumers, multiply: together on one tile, or in ping-pong on alternate tiles.
+// Blocks are persistent. TMA reads zeros past the end of K, and clips its stores to C.
 //
 // Config comes from Python (`python -m cute_gemm export CONFIG` shows one). LeftStep and RightStep lead from
 // one warpgroup's rows of wgmma's operands to the next one's. For each operand it has:
@@ -89,7 +89,7 @@ CUTE_DEVICE void multiply_tile(Sums<Config>& sums, SharedStorage<Config>& shared
                                Arguments<typename Config::Element> const& args, unsigned warpgroup,
                                Meanwhile meanwhile) {
   unsigned previous = 0, peers = args.cluster.peers();
-  int k = 0;
+  int k = 0, k_tiles = args.k_tiles;
   CUTE_NO_UNROLL
   do {
     shared.full[read.slot].wait(read.parity);
@@ -99,7 +99,7 @@ CUTE_DEVICE void multiply_tile(Sums<Config>& sums, SharedStorage<Config>& shared
     meanwhile();
     previous = read.slot;
     ++read;
-  } while (++k < args.k_tiles);
+  } while (++k < k_tiles);
   if (Config::PingPong && threadIdx.x % 32 == 0) shared.turn[warpgroup ^ 1].arrive();
   sums.wait_for_all();
   shared.release(previous, peers);
@@ -129,7 +129,7 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
       place += warpgroup * step, step *= 2;
       read.skip(warpgroup * args.k_tiles);
     }
-    for (; place < work.count(); place += step, turn ^= 1) {
+    for (; place < work.order.count; place += step, turn ^= 1) {
       // Taking turns also keeps a warpgroup from waiting two laps ahead, which parity could not tell apart.
       if constexpr (Config::PingPong) shared.turn[warpgroup].wait(turn);
       Corner corner = work[place];
@@ -152,17 +152,18 @@ CUTE_DEVICE void hopper_gemm(Arguments<typename Config::Element> const& args) {
 
   unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // so that the compiler knows it to be uniform
   constexpr int ProducerWarp = 4 * Config::Consumers;
-  if (threadIdx.x == 32 * ProducerWarp) {
+  if (warp == ProducerWarp && elect_one_sync()) {
     for (int i = 0; i < 2; ++i) prefetch_tma_descriptor(args.a + i), prefetch_tma_descriptor(args.b + i);
     if constexpr (!Config::Split && Config::C::Aligned) prefetch_tma_descriptor(&args.c_boxes);
   }
   shared.initialize(args.cluster.peers());
 
-  // Three warpgroups start with 168 registers a thread. The consumers can have only what the producer gives up.
+  // Three warpgroups start with 168 registers a thread. The consumers can have only what the producers give up.
   constexpr bool Lends = Config::Threads == 3 * 128;
   if (warp >= ProducerWarp) {
     if constexpr (Lends) cutlass::arch::warpgroup_reg_dealloc<40>();
-    if (warp == ProducerWarp && elect_one_sync()) produce<Config>(args, shared);
+    if (warp == ProducerWarp && elect_one_sync()) produce<Config, true>(args, shared);
+    if (warp == ProducerWarp + 1 && elect_one_sync()) produce<Config, false>(args, shared);
   } else {
     if constexpr (Lends) cutlass::arch::warpgroup_reg_alloc<232>();
     consume<Config>(args, shared, warp / 4);

@@ -26,20 +26,22 @@ bool encode(TmaDescriptor (&maps)[2], Matrix<Element const> const& matrix, Box c
   return encode(maps[0], matrix, box) && encode(maps[1], matrix, {(matrix.rows - 1) % box.rows + 1, box.cols});
 }
 
-cudaError_t launch(Operands<Element> const& operands, cudaStream_t stream) {
+cudaError_t launch(Operands<Element> operands, cudaStream_t stream) {
   constexpr int Size = Blocks.m * Blocks.n * Blocks.k, Quads = Config::TileM * Config::TileN / 4;
   Launcher launcher(gemm, Config::Threads, Config::SharedBytes, Size, Dependent, stream);
 
   Arguments<Element> args{};
-  if (!encode(args.a, operands.a, BoxA) || !encode(args.b, operands.b, BoxB) ||
+  if (!set_order(operands, Config::TileM * Blocks.m, Config::TileN * Blocks.n, Band) ||
+      !encode(args.a, operands.a, BoxA) || !encode(args.b, operands.b, BoxB) ||
       !encode(args.c_boxes, operands.c, BoxC)) {
     return cudaErrorInvalidValue;
   }
-  args.operands = operands, args.cluster = Blocks, args.slices = Slices, args.band = Band;
+  args.operands = operands, args.slices = Slices;
+  args.cluster = {Divisor::of(Blocks.m), Divisor::of(Blocks.n), Divisor::of(Blocks.k), Divisor::of(Size)};
   args.prefetch = Prefetch, args.stream_b = StreamB, args.warm = Warm;
   args.k_tiles = ceil_div(operands.k, Config::TileK * Blocks.k * Slices);
 
-  int64_t clusters = tile_count(operands.c, Config::TileM * Blocks.m, Config::TileN * Blocks.n);
+  int64_t clusters = operands.order.count;
   if (Slices == 1) return launcher.run(Size * (Config::Split ? clusters : launcher.resident(clusters)), args);
 
   int64_t tiles = clusters * Blocks.m * Blocks.n;

@@ -1,4 +1,5 @@
-// The producer: one thread that keeps the ring full by TMA.
+// The producers: one thread for each operand keeps the ring full by TMA. Under a small tile a thread's
+// instructions set the pace, so there are two, and their inner loop works out nothing.
 #pragma once
 
 #include "dependent_launch.cuh"
@@ -7,65 +8,86 @@
 
 namespace cute_gemm {
 
-// This block's boxes of one operand. The blocks of a cluster that need the same tile each load a share
+// This block's boxes of one operand, for one tile of C. The blocks of a cluster that need the same tile each load a share
 // of its stored rows, and multicast it to all.
 //
 // TMA fills a row outside the matrix several times slower than it loads one. Only past K's end are its zeros
 // needed. Past M's or N's end nothing is loaded: what the slot holds there reaches only sums outside C.
-template <class Config, class Operand, int Rows>
-struct Boxes {
+template <class Config, bool IsA>
+class Boxes {
   using Element = typename Config::Element;
-  static constexpr int Span = Operand::Span, Height = Operand::Transposed ? Config::TileK : Rows;
+  using Operand = conditional_t<IsA, typename Config::A, typename Config::B>;
+  static constexpr int Rows = IsA ? Config::TileM : Config::TileN, Span = Operand::Span;
 
-  TmaDescriptor const* maps;  // for whole boxes, and for the one that holds the matrix's last rows
-  Matrix<Element const> const& matrix;
-  unsigned sharers, share;
-  unsigned ranks;  // a bit for each sharer
-  TMA::CacheHintSm90 hint;
-  int height = Height / sharers, top = share * height;
+ public:
+  CUTE_DEVICE Boxes(Arguments<Element> const& args, Work<Config> const& work, Corner corner)
+      : maps_(IsA ? args.a : args.b), row_(IsA ? corner.row : corner.col),
+        hint_(!IsA && args.stream_b ? TMA::CacheHintSm90::EVICT_FIRST : TMA::CacheHintSm90::EVICT_NORMAL) {
+    Matrix<Element const> const& matrix = IsA ? args.operands.a : args.operands.b;
+    item_ = {matrix.inner_step ? corner.item.inner : 0, matrix.outer_step ? corner.item.outer : 0};
+    inside_ = cute::max(0, cute::min(Rows, (Operand::Transposed ? matrix.cols : matrix.rows) - row_));
 
-  // The rows of the tile at `row` that this block and its peers load between them.
-  CUTE_DEVICE int loaded(int row) const {
-    int inside = cute::max(0, cute::min(Rows, (Operand::Transposed ? matrix.cols : matrix.rows) - row));
-#ifdef WIDE
-    if (Operand::Transposed) return (inside + Span - 1) & -Span;
-#endif
-    return inside;
+    Divisor sharers = IsA ? args.cluster.n : args.cluster.m;
+    int height = (Operand::Transposed ? Config::TileK : Rows) / sharers;
+    top_ = (IsA ? work.across : work.down) * height;
+    if (!Operand::Transposed && inside_ - top_ < height) ++maps_;
+    multicasts_ = sharers.value > 1;
+    CUTE_NO_UNROLL  // ranks count down a cluster first
+    for (unsigned i = 0, m = args.cluster.m.value; i < sharers.value; ++i) {
+      ranks_ |= 1 << (IsA ? work.down + i * m : work.across * m + i);
+    }
   }
 
-  CUTE_DEVICE void prefetch(int row, int k, Item item) const {
-    for_each(row, k, item, [&](auto* map, int, auto... place) { SM90_TMA_LOAD_4D::PREFETCH::copy(map, place...); });
+  CUTE_DEVICE void prefetch(int k) const {
+    for_each(k, [&](auto* map, int, auto... place) { SM90_TMA_LOAD_4D::PREFETCH::copy(map, place...); });
   }
 
-  CUTE_DEVICE void load(int row, int k, Item item, Element* slot, Barrier& full) const {
+  CUTE_DEVICE void load(int k, Element* slot, Barrier& full) const {
+    full.arrive_and_expect_tx(inside_ * Config::TileK * sizeof(Element));  // the peers' shares too
     auto* barrier = reinterpret_cast<uint64_t*>(&full);
-    for_each(row, k, item, [&](auto* map, int offset, auto... place) {
-      Element* box = slot + Operand::Start + offset;
-      if (sharers == 1) {
-        SM90_TMA_LOAD_4D::copy(map, barrier, uint64_t(hint), box, place...);
-      } else {
-        SM90_TMA_LOAD_MULTICAST_4D::copy(map, barrier, ranks, uint64_t(hint), box, place...);
-      }
-    });
+    Element* tile = slot + Operand::Start;
+    if (multicasts_) {
+      for_each(k, [&](auto* map, int offset, auto... place) {
+        SM90_TMA_LOAD_MULTICAST_4D::copy(map, barrier, ranks_, uint64_t(hint_), tile + offset, place...);
+      });
+    } else {
+      for_each(k, [&](auto* map, int offset, auto... place) {
+        SM90_TMA_LOAD_4D::copy(map, barrier, uint64_t(hint_), tile + offset, place...);
+      });
+    }
   }
 
+ private:
   // Calls `visit` with each box's map, its offset in the tile, and its coordinates.
   template <class Visit>
-  CUTE_DEVICE void for_each(int row, int k, Item item, Visit visit) const {
+  CUTE_DEVICE void for_each(int k, Visit visit) const {
     typename Operand::Shared shared;
-    int inner = matrix.inner_step ? item.inner : 0, outer = matrix.outer_step ? item.outer : 0;
     if constexpr (Operand::Transposed) {
-      CUTE_NO_UNROLL
-      for (unsigned col = 0; col < loaded(row); col += Span) {
-        visit(maps + (loaded(row) - col < Span), shared(col, top), int(row + col), k + top, inner, outer);
+      auto box = [&](auto* map, unsigned col) {
+        visit(map, shared(col, top_), int(row_ + col), k + top_, item_.inner, item_.outer);
+      };
+      if (inside_ == Rows) {
+#pragma unroll 4
+        for (int col = 0; col < Rows; col += Span) box(maps_, col);
+      } else {
+        CUTE_NO_UNROLL
+        for (int col = 0; col < inside_; col += Span) box(maps_ + (inside_ - col < Span), col);
       }
-    } else if (int left = matrix.rows - row - top; left > 0) {
+    } else if (top_ < inside_) {
       CUTE_UNROLL
       for (int col = 0; col < Config::TileK; col += Span) {
-        visit(maps + (left < height), shared(top, col), k + col, row + top, inner, outer);
+        visit(maps_, shared(top_, col), k + col, row_ + top_, item_.inner, item_.outer);
       }
     }
   }
+
+  TmaDescriptor const* maps_;  // for whole boxes, and for the one that holds the matrix's last rows
+  int row_, inside_;           // where the tile starts, and its rows that lie inside the matrix
+  int top_;                    // of this block's share
+  Item item_;
+  bool multicasts_;
+  uint16_t ranks_ = 0;
+  TMA::CacheHintSm90 hint_;
 };
 
 // Brings this thread's share of a whole matrix into L2. Unlike the producers' prefetches, these ask for
@@ -74,61 +96,46 @@ template <class Element>
 CUTE_DEVICE void warm(Matrix<Element const> const& matrix, unsigned thread, unsigned threads) {
   constexpr int Piece = 1024;  // elements of a row
   unsigned across = ceil_div(matrix.cols, Piece);
+  unsigned pieces = cute::min(uint64_t(matrix.rows) * across, uint64_t(1) << 20);  // more would not fit in any case
   CUTE_NO_UNROLL
-  for (uint64_t i = thread; i < uint64_t(matrix.rows) * across; i += threads) {
+  for (unsigned i = thread; i < pieces; i += threads) {
     int col = i % across * Piece;
     prefetch_into_l2(matrix.row({}, i / across) + col, cute::min(Piece, matrix.cols - col) * sizeof(Element));
   }
 }
 
-template <class Config>
+template <class Config, bool IsA>
 CUTE_DEVICE void produce(Arguments<typename Config::Element> const& args, SharedStorage<Config>& shared) {
-  constexpr int TileK = Config::TileK;
   constexpr int Lead = 8;  // K tiles
   Work<Config> work(args, blockIdx.x);
-  auto usual = TMA::CacheHintSm90::EVICT_NORMAL, of_b = args.stream_b ? TMA::CacheHintSm90::EVICT_FIRST : usual;
-  Cluster const& cluster = args.cluster;
-  unsigned column = (1 << cluster.m) - 1, row = ((1 << cluster.peers()) - 1) / column;  // ranks count down first
-  Boxes<Config, typename Config::A, Config::TileM> a{
-      args.a, args.operands.a, cluster.n, work.across, row << work.down, usual};
-  Boxes<Config, typename Config::B, Config::TileN> b{
-      args.b, args.operands.b, cluster.m, work.down, column << work.across * cluster.m, of_b};
 
   // The blocks of a cluster take a run of K each. Slices take turns within it: there can be many,
   // and then the pieces that they ask of a row at one time are neighbours in DRAM.
-  int k_step = Config::Split ? args.slices * TileK : TileK;
-  int k_begin = work.deep * args.k_tiles * k_step + blockIdx.y * TileK, k_end = k_begin + args.k_tiles * k_step;
-
-  // Memory idles while the previous kernel drains. But a prefetch holds up TMA as long as a load, so few pay.
-  int wanted = args.prefetch;
-  for (unsigned place = work.first; place < work.count() && wanted > 0; place += work.step) {
-    Corner corner = work[place];
-    CUTE_NO_UNROLL
-    for (int k = k_begin; k < k_end && wanted > 0; k += k_step, --wanted) {
-      a.prefetch(corner.row, k, corner.item);
-      b.prefetch(corner.col, k, corner.item);
-    }
-  }
-  wait_for_previous_kernel();  // the consumers' stores follow our loads, so they need no wait of their own
+  int k_step = Config::Split ? args.slices * Config::TileK : Config::TileK, k_tiles = args.k_tiles;
+  int k_begin = Config::Split ? work.deep * k_tiles * k_step + blockIdx.y * Config::TileK : 0;
+  int k_end = k_begin + k_tiles * k_step;
 
   Cursor<Config::Stages> write;
-  for (unsigned place = work.first; place < work.count(); place += work.step) {
-    Corner corner = work[place];
-    int bytes = (a.loaded(corner.row) + b.loaded(corner.col)) * TileK * sizeof(typename Config::Element);
-    bool last_tile = place + work.step >= work.count();
-    CUTE_NO_UNROLL  // the producer may have only 40 registers
+  for (unsigned place = work.first; place < work.order.count; place += work.step) {
+    Boxes<Config, IsA> boxes(args, work, work[place]);
+    // Any earlier, and what the next kernel prefetches could leave the L2 before it is used.
+    bool admits = IsA && place + work.step >= work.order.count;
+    int admit_at = admits ? k_end - cute::min(Lead, k_tiles) * k_step : -1;
+    if (place == work.first) {
+      // Memory idles while the previous kernel drains. But a prefetch holds up TMA as long as a load, so few pay.
+      CUTE_NO_UNROLL
+      for (int i = 0; i < cute::min(args.prefetch, k_tiles); ++i) boxes.prefetch(k_begin + i * k_step);
+      wait_for_previous_kernel();  // the consumers' stores follow our loads, so they need no wait of their own
+    }
+    CUTE_NO_UNROLL  // a producer may have only 40 registers
     for (int k = k_begin; k < k_end; k += k_step, ++write) {
-      // Any earlier, and what the next kernel prefetches could leave the L2 before it is used.
-      if (last_tile && k_end - k <= Lead * k_step) admit_next_kernel();
       shared.empty[write.slot].wait(write.parity ^ 1);  // the first lap passes at once
-      Barrier& full = shared.full[write.slot];
-      full.arrive_and_expect_tx(bytes);
-      a.load(corner.row, k, corner.item, shared.slot(write.slot), full);
-      b.load(corner.col, k, corner.item, shared.slot(write.slot), full);
+      boxes.load(k, shared.slot(write.slot), shared.full[write.slot]);
+      if (IsA && k == admit_at) admit_next_kernel();
     }
   }
 
-  if (cluster.peers() > 1) {  // a block must outlive its peers' arrivals on its barriers
+  if (IsA && args.cluster.peers() > 1) {  // a block must outlive its peers' arrivals on its barriers
     for (int i = 0; i < Config::Stages; ++i, ++write) shared.empty[write.slot].wait(write.parity ^ 1);
   }
 }

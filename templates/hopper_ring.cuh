@@ -39,7 +39,7 @@ struct SharedStorage {
   CUTE_DEVICE void initialize(unsigned peers) {
     constexpr int ReadingWarps = Config::PingPong ? 4 : 4 * Config::Consumers;
     if (threadIdx.x < Stages) {
-      full[threadIdx.x].init(1);
+      full[threadIdx.x].init(2);  // the two producers
       empty[threadIdx.x].init(ReadingWarps * peers);
       if (Config::PingPong && threadIdx.x < 2) turn[threadIdx.x].init(4);
       cutlass::arch::fence_barrier_init();
@@ -55,11 +55,7 @@ struct SharedStorage {
   CUTE_DEVICE void release(unsigned index, unsigned peers) {
     unsigned lane = threadIdx.x % 32;
     __syncwarp();
-    if (peers > 1) {
-      empty[index].arrive(lane, lane < peers);
-    } else if (lane == 0) {
-      empty[index].arrive();
-    }
+    empty[index].arrive(lane, lane < peers);
   }
 };
 

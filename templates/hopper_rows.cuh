@@ -1,5 +1,5 @@
 // From accumulators to a C whose rows start anywhere, which TMA cannot write. The config `C` has:
-//   Width           the columns that a warp holds
+//   Width, Pitch    the columns that a warp holds, and those of its buffer: padded, as a swizzle costs instructions
 //   FromRegisters   the rows that each lane names to stmatrix, in its warp's buffer
 //   Boxes           where in the tile of C each of a warp's eights of rows starts
 #pragma once
@@ -19,72 +19,89 @@ class RowStore {
  public:
   template <class Arguments>
   CUTE_DEVICE RowStore(Arguments const& args, Element* staging)
-      : c_(args.operands.c), buffer_(staging + threadIdx.x / 32 * C::WarpStaging) {}
+      : c_(args.operands.c), stride_(c_.stride), buffer_(staging + threadIdx.x / 32 * 8 * C::Pitch) {}
 
   // If Deferred, the rounded tile waits in registers, and is written while the next is multiplied.
   CUTE_DEVICE void take(float const* tCrC, Corner corner) {
     finish();
-    corner_ = moved<C>(corner, C::Boxes::thread()), written_ = 0;
+    corner = moved<C>(corner, C::Boxes::thread() + threadIdx.x % 32 / Lanes * C::Cols);
+    to_ = c_.row(corner.item, corner.row) + corner.col, written_ = 0;
+    rows_left_ = c_.rows - corner.row, width_ = cute::max(0, cute::min(C::Width, c_.cols - corner.col));
     CUTE_UNROLL
-    for (int i = 0; i < Eights * Vectors; ++i) pairs_[i] = pack<C, Element, 2>(tCrC, i);
-    if constexpr (!C::Deferred) flush();
+    for (int eight = 0; eight < Eights; ++eight) {
+      CUTE_UNROLL  // a thread's pairs alternate between two eights of rows
+      for (int v = 0; v < Vectors; ++v) {
+        pairs_[eight][v] = pack<C, Element, 2>(tCrC, (eight / 2 * Vectors + v) * 2 + eight % 2);
+      }
+      if constexpr (!C::Deferred) {
+        stage(eight);
+        CUTE_NO_UNROLL
+        for (int i = 0; i < 4; ++i) write_two_rows();
+      }
+    }
   }
 
   // Two rows only. Stores hold up a warp once they queue, and it has MMAs to start.
   CUTE_DEVICE void step() {
-    if (C::Deferred && written_ < 8 * Eights) write_two_rows();
-  }
-
-  CUTE_DEVICE void finish() {
-    if constexpr (C::Deferred) flush();
-  }
-
- private:
-  CUTE_DEVICE void flush() {
-    CUTE_NO_UNROLL
-    while (written_ < 8 * Eights) write_two_rows();
-  }
-
-  CUTE_DEVICE void write_two_rows() {
+    if (!C::Deferred || written_ == 8 * Eights) return;
     CUTE_UNROLL
     for (int eight = 0; eight < Eights; ++eight) {
       if (written_ == 8 * eight) stage(eight);
     }
-    Corner at = moved<C>(corner_, C::Boxes::value(written_ / 8));
-    CUTE_UNROLL
-    for (int i = 0; i < 2; i += 32 / Lanes) write_row(at, written_ % 8 + i + threadIdx.x % 32 / Lanes);
-    written_ += 2;
+    write_two_rows();
   }
 
-  // A thread's pairs alternate between two eights of rows. A last copy that is short of columns repeats some.
+  CUTE_DEVICE void finish() {
+    CUTE_NO_UNROLL
+    while (C::Deferred && written_ < 8 * Eights) step();
+  }
+
+ private:
+  CUTE_DEVICE void write_two_rows() {
+    // Shared memory is slow to answer under wgmma, so every load comes before the first store.
+    constexpr int Passes = Lanes / 16;
+    int lane = threadIdx.x % Lanes, col = cute::min(8 * lane, C::Width - 8), head[Passes], body[Passes], end[Passes];
+    Element const* from = buffer_ + (written_ % 8 + threadIdx.x % 32 / Lanes) * C::Pitch;
+    uint128_t low[Passes], high[Passes];
+    uint16_t single[Passes];
+    CUTE_UNROLL
+    for (int i = 0; i < Passes; ++i, from += C::Pitch) {
+      low[i] = load_vector<8>(from + col), high[i] = load_vector<8>(from + col + 8);
+      head[i] = cute::min(width_, int(-unsigned(uintptr_t(to_ + i * stride_)) / 2 % 8));
+      body[i] = (width_ - head[i]) & ~7, end[i] = lane < head[i] ? lane : lane + body[i];
+      single[i] = load_vector<1>(from + cute::min(end[i], C::Width));
+    }
+    CUTE_UNROLL
+    for (int i = 0; i < Passes; ++i) {
+      uint128_t vector = shifted(low[i], high[i], head[i]);
+      if (i < rows_left_ && 8 * lane < body[i]) store_vector(vector, to_ + i * stride_ + head[i] + col);
+      if (i < rows_left_ && end[i] < width_) store_vector(single[i], to_ + i * stride_ + end[i]);
+    }
+    written_ += 2, move_down(2);
+  }
+
+  CUTE_DEVICE void move_down(int rows) { to_ += rows * stride_, rows_left_ -= rows; }
+
+  // The last copy may overlap the one before.
   CUTE_DEVICE void stage(int eight) {
-    auto pair = [&](int vector) { return pairs_[eight / 2 * 2 * Vectors + 2 * (vector % Vectors) + eight % 2]; };
+    if (eight > 0) move_down((C::Boxes::value(eight) - C::Boxes::value(eight - 1)) / C::Cols - 8);
     __syncwarp();
     CUTE_UNROLL
-    for (int i = 0; 4 * i < Vectors; ++i) {
-      auto& row = *reinterpret_cast<uint128_t*>(tCsC(buffer_, i));
-      SM90_U32x4_STSM_N::copy(pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3), row);
+    for (int next = 0; next < Vectors; next += 4) {
+      int vector = cute::min(next, Vectors - 4);
+      uint32_t const* r = &pairs_[eight][vector];
+      Element* row = buffer_ + C::FromRegisters::thread() + 8 * vector;
+      SM90_U32x4_STSM_N::copy(r[0], r[1], r[2], r[3], *reinterpret_cast<uint128_t*>(row));
     }
     __syncwarp();
   }
 
-  CUTE_DEVICE void write_row(Corner at, int row) const {
-    auto from = [&](unsigned col) { return buffer_ + typename C::Swizzle{}(col / 64 * 512 + row * 64 + col % 64); };
-    Element* to = c_.row(at.item, at.row + row) + at.col;
-    int width = at.row + row < c_.rows ? cute::max(0, cute::min(C::Width, c_.cols - at.col)) : 0;
-    int head = cute::min(width, int(-uintptr_t(to) / 2 % 8)), body = (width - head) & ~7;
-    int lane = threadIdx.x % Lanes, col = cute::min(8 * lane, C::Width - 8), end = lane < head ? lane : lane + body;
-
-    uint128_t low = load_vector<8>(from(col)), high = load_vector<8>(from(cute::min(col + 8, C::Width - 8)));
-    if (end < width) store_vector(load_vector<1>(from(end)), to + end);
-    if (8 * lane < body) store_vector(shifted(low, high, head), to + head + col);
-  }
-
   Matrix<Element> const& c_;
-  Element* buffer_;  // (64 columns, 8 rows, next 64 columns)
-  SharedView<typename C::FromRegisters, typename C::Swizzle> tCsC;
-  uint32_t pairs_[Eights * Vectors] = {};
-  Corner corner_ = {};
+  int64_t stride_;
+  Element* buffer_;  // (8, Pitch)
+  uint32_t pairs_[Eights][Vectors] = {};
+  Element* to_ = c_.data;  // this lane's next row
+  int rows_left_ = 0, width_ = 0;
   unsigned written_ = 8 * Eights;
 };
 

@@ -17,9 +17,9 @@ template <class Config>
 CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename Config::Element> const& args,
                              Work<Config> const& work) {
   constexpr int Threads = 128 * Config::Consumers, Quads = Config::TileM * Config::TileN / 4;
-  int parts = args.cluster.k;
+  int parts = args.cluster.k.value;
   Quad* slice = static_cast<Quad*>(args.operands.workspace);  // (quad, tile, slice)
-  slice += (int64_t(blockIdx.y) * gridDim.x + blockIdx.x) / parts * Quads;
+  slice += (int64_t(blockIdx.y) * (gridDim.x / args.cluster.k) + blockIdx.x / args.cluster.k) * Quads;
 
   if (parts == 1) {
     CUTE_UNROLL
@@ -28,11 +28,11 @@ CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename C
     cutlass::arch::NamedBarrier::sync(Threads, 0);  // every warp's MMAs have read the ring
     CUTE_UNROLL
     for (int i = 0; i < Quads / Threads; ++i) store_vector(quad_of(tCrC + 4 * i), ring + threadIdx.x + i * Threads);
+    Corner corner = work[work.first];
     cluster_sync();  // every part is in place; the producers have exited, and are not waited for
 
     // Each block adds up its own share of the tile, in whole warps.
-    int share = ceil_div(Quads, 32 * parts) * 32, end = cute::min(Quads, int(work.rank + 1) * share);
-    Corner corner = work[work.first];
+    int share = (Quads / 32 + parts - 1) / args.cluster.k * 32, end = cute::min(Quads, int(work.rank + 1) * share);
     CUTE_NO_UNROLL
     for (int quad = work.rank * share + threadIdx.x; quad < end; quad += Threads) {
       auto part = [&](int rank) {
@@ -55,7 +55,7 @@ template <class Config>
 CUTE_DEVICE void add_slices(Arguments<typename Config::Element> const& args) {
   if constexpr (Config::Split) {
     constexpr int Quads = Config::TileM * Config::TileN / 4;
-    Work<Config> work(args, blockIdx.x * args.cluster.k);
+    Work<Config> work(args, blockIdx.x * args.cluster.k.value);
     Corner corner = work[work.first];
     int quad = blockIdx.y * SliceThreads + threadIdx.x;
     Quad const* first = static_cast<Quad*>(args.operands.workspace) + int64_t(blockIdx.x) * Quads + quad;

@@ -6,7 +6,7 @@
 namespace cute_gemm {
 
 using Element = Config::Element;
-cudaError_t launch(Operands<Element> const& operands, cudaStream_t stream);
+cudaError_t launch(Operands<Element> operands, cudaStream_t stream);
 
 // The launches of one kernel.
 template <class Argument>
@@ -56,8 +56,15 @@ class Launcher {
   cudaError_t error_;
 };
 
-inline int64_t tile_count(Matrix<Element> const& c, int rows = Config::TileM, int cols = Config::TileN) {
-  return ceil_div(int64_t(c.rows), rows) * ceil_div(int64_t(c.cols), cols);
+// False if there are more tiles than it can count.
+inline bool set_order(Operands<Element>& operands, unsigned rows, unsigned cols, unsigned band = 8) {
+  unsigned down = ceil_div(operands.c.rows, rows), across = ceil_div(operands.c.cols, cols);
+  if (uint64_t(down) * across > INT32_MAX) return false;
+  band = band < down ? band : down;
+  auto by = Divisor::of;
+  operands.order = {down * across, rows, cols, down / band, by(down * across), by(1), by(band * across), by(band),
+                    by((down - 1) % band + 1)};
+  return true;
 }
 
 }  // namespace cute_gemm
@@ -72,7 +79,7 @@ extern "C" cudaError_t launch_gemm(void const* a, void const* b, void* c, int m,
     return Matrix<Element const>{static_cast<Element const*>(data), cols, transposed ? k : rows, cols};
   };
   Operands<Element> operands{stored(a, m, Config::A::Transposed), stored(b, n, Config::B::Transposed)};
-  operands.c = {static_cast<Element*>(c), n, m, n}, operands.batch = {1, 1}, operands.k = k;
+  operands.c = {static_cast<Element*>(c), n, m, n}, operands.k = k;
 
   constexpr unsigned Most = (1u << 31) - (1u << 18);  // the tiles past an edge are counted in int32 too
   if (unsigned(m) > Most || unsigned(n) > Most || unsigned(k) > Most) return cudaErrorInvalidValue;

@@ -19,7 +19,6 @@
 
 #include "epilogue.cuh"
 #include "partition.cuh"
-#include "tile_order.cuh"
 
 namespace cute_gemm {
 
@@ -53,8 +52,7 @@ class Loader {
   using Element = typename Config::Element;
 
  public:
-  CUTE_DEVICE Loader(Operands<Element> const& args, TileOrder const& order)
-      : args_(args), order_(order), a_(args.a, 0, {}), b_(args.b, 0, {}) {
+  CUTE_DEVICE Loader(Operands<Element> const& args) : args_(args), a_(args.a, 0, {}), b_(args.b, 0, {}) {
     start_tile();
   }
 
@@ -77,14 +75,13 @@ class Loader {
  private:
   CUTE_DEVICE void start_tile() {
     // After the last tile, a window outside both matrices and their padding keeps the groups coming.
-    Corner corner = tile_ < order_.count() ? order_[tile_] : Corner{args_.c.rows + 8, args_.c.cols + 8, {}};
+    Corner corner = tile_ < args_.order.count ? args_.order[tile_] : Corner{args_.c.rows + 8, args_.c.cols + 8, {}};
     a_ = {args_.a, corner.row, corner.item};
     b_ = {args_.b, corner.col, corner.item};
     k_left_ = args_.k;
   }
 
   Operands<Element> const& args_;
-  TileOrder const& order_;
   unsigned tile_ = blockIdx.x;
   int k_left_;
   Window<typename Config::A, Config::TileM, Config::TileK, Element> a_;
@@ -149,8 +146,7 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
   extern __shared__ __align__(128) char shared_memory[];
   Element* ring = reinterpret_cast<Element*>(shared_memory);  // (A then B, Stages)
 
-  TileOrder order(args, Config::TileM, Config::TileN);
-  Loader<Config> loader(args, order);
+  Loader<Config> loader(args);
   Fragments<typename Config::A, Steps> tCrA;
   Fragments<typename Config::B, Steps> tCrB;
 
@@ -166,7 +162,7 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
   tCrA.load(ring, 0);
   tCrB.load(ring, 0);
 
-  for (unsigned tile = blockIdx.x; tile < order.count(); tile += gridDim.x) {
+  for (unsigned tile = blockIdx.x; tile < args.order.count; tile += gridDim.x) {
     alignas(8) typename Config::Accumulator tCrC[4 * MmaM * MmaN] = {};  // (MMA, MMA_M, MMA_N)
 
     CUTE_NO_UNROLL
@@ -194,7 +190,7 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
       loader.advance();  // it branches; here that does not cut the K tile's instructions in two
     }
 
-    Corner corner = order[tile];
+    Corner corner = args.order[tile];
     scale_and_add<C>(tCrC, args, corner);
     if constexpr (C::Staged) {
       store_staged<C>(tCrC, ring + write, args.c, corner);  // that slot is idle until the next step 0

@@ -1,23 +1,9 @@
 // What every kernel is given: C = alpha * A * transpose(B) + beta * addend, for each item of a batch.
 #pragma once
 
-#include <cute/config.hpp>
-#include <cute/numeric/int.hpp>
+#include "tile_order.cuh"
 
 namespace cute_gemm {
-
-using namespace cute;
-
-// A batch has two dimensions, so that attention's heads and most broadcasts need no copy.
-struct Item {
-  int inner, outer;
-};
-
-struct Batch {
-  unsigned inner, items;
-
-  CUTE_DEVICE Item operator[](unsigned item) const { return {int(item % inner), int(item / inner)}; }
-};
 
 // A row-major matrix in global memory, as it is stored, and the way to the next items'.
 template <class Element>
@@ -39,15 +25,9 @@ struct Operands {
   Matrix<Element> c;             // (M, N)
   Matrix<Element const> addend;  // (M, N); of no columns where beta is 0, so that its NaNs stay out
   void* workspace;
-  Batch batch;
+  TileOrder order;
   float alpha, beta;
   int k;
-};
-
-// Where a tile of C begins.
-struct Corner {
-  int row, col;
-  Item item;
 };
 
 }  // namespace cute_gemm

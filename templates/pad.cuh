@@ -8,24 +8,23 @@
 
 namespace cute_gemm {
 
+constexpr int PadThreads = 256, PadVectors = 4;  // a thread's
+
+// A few adjacent lanes share a piece of a row, and take turns along it.
 struct Padding {
   Matrix<uint16_t const> from;
   Matrix<uint16_t> to;
-  int64_t col_stride;  // of `from`
-  Batch batch;
-  uint64_t begin, end;  // its vectors, among those of all paddings
+  int64_t col_stride;                  // of `from`
+  Divisor lanes, across, down, inner;  // lanes a piece, pieces a row, rows an item, and inner items
+  unsigned pieces, first_block;
 };
 
 struct Paddings {
   Padding each[3];
 };
 
-// Nothing outside the row is read.
+// Element by element: at a row's ends, so that nothing outside it is read, and where its elements lie apart.
 CUTE_DEVICE uint128_t gather(uint16_t const* row, int col, int cols, int64_t col_stride) {
-  int shift = uintptr_t(row) / 2 % 8, first = col - shift;
-  if (col_stride == 1 && first >= 0 && first + 16 <= cols) {
-    return shifted(load_vector<8>(row + first), load_vector<8>(row + first + 8), shift);
-  }
   uint16_t elements[8];
   CUTE_UNROLL
   for (int i = 0; i < 8; ++i) elements[i] = col + i < cols ? load_vector<1>(row + (col + i) * col_stride) : 0;
@@ -34,20 +33,32 @@ CUTE_DEVICE uint128_t gather(uint16_t const* row, int col, int cols, int64_t col
   return vector;
 }
 
-constexpr int PadThreads = 256;
-
 extern "C" __global__ void __launch_bounds__(PadThreads) pad(__grid_constant__ Paddings const args) {
+  Padding const& job = args.each[(blockIdx.x >= args.each[1].first_block) + (blockIdx.x >= args.each[2].first_block)];
+  unsigned piece = (blockIdx.x - job.first_block) * (PadThreads / job.lanes) + threadIdx.x / job.lanes;
+  unsigned row = piece / job.across;
+  Item item = Item::at(row / job.down, job.inner);
+  uint16_t const* from = job.from.row(item, row % job.down);
+  uint16_t* to = job.to.row(item, row % job.down);
+  int step = 8 * job.lanes.value, first = piece % job.across * PadVectors * step + threadIdx.x % job.lanes * 8;
+  int cols = piece < job.pieces ? job.from.cols : 0, shift = uintptr_t(from) / 2 % 8;
+  auto inland = [&](int col) { return job.col_stride == 1 && col >= shift && col - shift + 16 <= cols; };
+
   wait_for_previous_kernel();
   admit_next_kernel();
-  for (uint64_t i = blockIdx.x * PadThreads + threadIdx.x; i < args.each[2].end; i += gridDim.x * PadThreads) {
-    Padding const& padding = args.each[(i >= args.each[0].end) + (i >= args.each[1].end)];
-    unsigned across = padding.to.cols / 8, down = padding.to.rows;
-    uint64_t row = (i - padding.begin) / across;
-    int col = (i - padding.begin - row * across) * 8;
-    Item item = {};
-    if (row >= down) item = padding.batch[row / down], row %= down;
-    auto vector = gather(padding.from.row(item, row), col, padding.from.cols, padding.col_stride);
-    store_vector(vector, padding.to.row(item, row) + col);
+  uint128_t low[PadVectors] = {}, high[PadVectors] = {};
+  CUTE_UNROLL
+  for (int i = 0, col = first; i < PadVectors; ++i, col += step) {
+#ifdef PLAIN_PAD
+    if (inland(col)) low[i] = load_vector<8>(from + col - shift), high[i] = load_vector<8>(from + col - shift + 8);
+#else
+    if (inland(col)) low[i] = load_once(from + col - shift), high[i] = load_once(from + col - shift + 8);
+#endif
+  }
+  CUTE_UNROLL
+  for (int i = 0, col = first; i < PadVectors; ++i, col += step) {
+    if (col >= cols) return;
+    store_vector(inland(col) ? shifted(low[i], high[i], shift) : gather(from, col, cols, job.col_stride), to + col);
   }
 }
 

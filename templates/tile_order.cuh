@@ -1,34 +1,36 @@
 // The order in which blocks take the tiles of C.
 #pragma once
 
-#include "operands.cuh"
+#include "divisor.cuh"
 
 namespace cute_gemm {
 
+// A batch has two dimensions, so that attention's heads and most broadcasts need no copy.
+struct Item {
+  int inner, outer;
+
+  CUTE_DEVICE static Item at(unsigned index, Divisor inner) { return {int(index % inner), int(index / inner)}; }
+};
+
+// Where a tile of C begins.
+struct Corner {
+  int row, col;
+  Item item;
+};
+
 // Item after item. Within one, tiles run down a band of tile rows before they step right. The blocks at
 // work at any moment then cover a patch of C and not a strip, and find more of each other's operands in L2.
-class TileOrder {
- public:
-  template <class Element>
-  CUTE_DEVICE TileOrder(Operands<Element> const& args, unsigned rows, unsigned cols, unsigned band = 8)
-      : rows_(rows), cols_(cols), down_((args.c.rows + rows - 1) / rows), across_((args.c.cols + cols - 1) / cols),
-        band_(band), batch_(args.batch) {}
-
-  CUTE_DEVICE unsigned count() const { return down_ * across_ * batch_.items; }
+struct TileOrder {
+  unsigned count, rows, cols;  // the tiles of all items, and the size of one
+  unsigned whole_bands;
+  Divisor per_item, inner, per_band, height, last_height;
 
   CUTE_DEVICE Corner operator[](unsigned tile) const {
-    Item item = {};
-    if (batch_.items > 1) item = batch_[tile / (down_ * across_)], tile %= down_ * across_;
-    unsigned top = tile / across_ / band_ * band_;  // band_ * across_ could overflow
-    unsigned height = down_ - top < band_ ? down_ - top : band_;
-    unsigned within = tile - top * across_;
-    return {int((top + within % height) * rows_), int(within / height * cols_), item};
+    unsigned in_item = tile % per_item, band = in_item / per_band, within = in_item % per_band;
+    Divisor down = band < whole_bands ? height : last_height;
+    return {int((band * height.value + within % down) * rows), int(within / down * cols),
+            Item::at(tile / per_item, inner)};
   }
-
- private:
-  unsigned rows_, cols_;  // of a tile
-  unsigned down_, across_, band_;
-  Batch batch_;
 };
 
 }  // namespace cute_gemm

@@ -60,7 +60,7 @@ CUTE_DEVICE void tiny_gemm(Operands<typename Config::Element> args) {
   constexpr int Quads = 32 * MmaM * MmaN;
 
   // A tile may be smaller than one MMA, so the matrices are cut off where it ends.
-  Corner corner = TileOrder(args, Config::TileM, Config::TileN)[blockIdx.x];
+  Corner corner = args.order[blockIdx.x];
   args.a.rows = args.c.rows = cute::min(args.c.rows, corner.row + Config::TileM);
   args.b.rows = args.c.cols = cute::min(args.c.cols, corner.col + Config::TileN);
   Rows<typename Config::A, TileK, Element> tCrA(args.a, corner.row, corner.item);

@@ -2,7 +2,11 @@
 
 import ctypes
 from dataclasses import dataclass
+from math import ceil
 from typing import TypeVar
+
+from cute_gemm.errors import UsageError
+from cute_gemm.problem import Problem
 
 S = TypeVar("S", bound=ctypes.Structure)
 Grid = tuple[int, int]
@@ -11,10 +15,39 @@ TensorMap = ctypes.c_uint64 * 16
 MAP_ALIGNMENT = 128
 
 
-class Batch(ctypes.Structure):
-    """`Batch` of operands.cuh."""
+class Divisor(ctypes.Structure):
+    """`Divisor` of divisor.cuh."""
 
-    _fields_ = (("inner", ctypes.c_uint), ("items", ctypes.c_uint))
+    _fields_ = tuple((name, ctypes.c_uint) for name in ("value", "multiplier", "shift"))
+
+    @classmethod
+    def of(cls, value: int) -> "Divisor":
+        shift = 31 + (value - 1).bit_length()
+        return cls(value, -(-(1 << shift) // value), shift)
+
+
+def dividend(count: int, what: str) -> int:
+    if count >= 2**31:
+        raise UsageError(f"{count:,} {what} are more than a kernel can count")
+    return count
+
+
+class TileOrder(ctypes.Structure):
+    """`TileOrder` of tile_order.cuh."""
+
+    _fields_ = (
+        *((name, ctypes.c_uint) for name in ("count", "rows", "cols", "whole_bands")),
+        *((name, Divisor) for name in ("per_item", "inner", "per_band", "height", "last_height")),
+    )
+
+    def divide(self, problem: Problem, rows: int, cols: int, band: int = 8) -> None:
+        """Sets all but `inner`, for tiles of this size."""
+        down, across = ceil(problem.m / rows), ceil(problem.n / cols)
+        band = min(band, down)
+        self.count = dividend(problem.batch * down * across, "tiles")
+        self.rows, self.cols, self.whole_bands = rows, cols, down // band
+        divisors = (down * across, band * across, band, (down - 1) % band + 1)
+        self.per_item, self.per_band, self.height, self.last_height = map(Divisor.of, divisors)
 
 
 class Matrix(ctypes.Structure):
@@ -34,7 +67,7 @@ class Operands(ctypes.Structure):
     _fields_ = (
         *((name, Matrix) for name in ("a", "b", "c", "addend")),
         ("workspace", ctypes.c_void_p),
-        ("batch", Batch),
+        ("order", TileOrder),
         *((name, ctypes.c_float) for name in ("alpha", "beta")),
         ("k", ctypes.c_int),
     )
@@ -46,8 +79,8 @@ class Padding(ctypes.Structure):
     _fields_ = (
         *((name, Matrix) for name in ("source", "target")),
         ("col_stride", ctypes.c_int64),
-        ("batch", Batch),
-        *((name, ctypes.c_uint64) for name in ("begin", "end")),
+        *((name, Divisor) for name in ("lanes", "across", "down", "inner")),
+        *((name, ctypes.c_uint) for name in ("pieces", "first_block")),
     )
 
 
@@ -56,8 +89,8 @@ class Paddings(ctypes.Structure):
 
 
 def aligned_new(kind: type[S]) -> S:
-    """The driver writes tensor maps only at aligned addresses."""
-    buffer = ctypes.create_string_buffer(ctypes.sizeof(kind) + MAP_ALIGNMENT)
+    """The driver writes tensor maps only at aligned addresses, and a kernel's struct is padded to one."""
+    buffer = ctypes.create_string_buffer(ctypes.sizeof(kind) + 2 * MAP_ALIGNMENT)
     return kind.from_buffer(buffer, -ctypes.addressof(buffer) % MAP_ALIGNMENT)
 
 
@@ -78,15 +111,15 @@ class Mapping:
 
     map: ctypes.Array[ctypes.c_uint64]
     matrix: Matrix
-    batch: Batch
+    order: TileOrder
     box: tuple[int, int]  # rows and columns
     span: int  # of the swizzle. A narrower box leaves the rest of each row in shared memory as it is.
 
     @property
     def dimensions(self) -> list[tuple[int, int]]:
         """(extent, stride) of the rows and of the batch's two dimensions. A broadcast is one item long."""
-        matrix, inner = self.matrix, self.batch.inner
-        steps = ((inner, matrix.inner_step), (self.batch.items // inner, matrix.outer_step))
+        matrix, inner, items = self.matrix, self.order.inner.value, self.order.count // self.order.per_item.value
+        steps = ((inner, matrix.inner_step), (items // inner, matrix.outer_step))
         return [(matrix.rows, matrix.stride), *((count, step) if step else (1, 8) for count, step in steps)]
 
 

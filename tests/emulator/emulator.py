@@ -114,7 +114,7 @@ class EmulatedKernel:
                 return np.empty((0, 4), int)
             return np.ctypeslib.as_array(outcome.trace, (outcome.length, 4)).copy()
 
-        if plan.padded_vectors:
-            run(self.pad, PAD_ENTRY, (plan.pad_blocks(RESIDENT_CLUSTERS), 1), plan.paddings)
+        if plan.pad_blocks:
+            run(self.pad, PAD_ENTRY, (plan.pad_blocks, 1), plan.paddings)
         steps = zip(entries, plan.launch.grids, strict=True)
         return np.concatenate([run(self.library, entry, grid, plan.launch.arguments) for entry, grid in steps])

@@ -16,6 +16,9 @@ inline void* __cluster_map_shared_rank(void* pointer, unsigned rank) { return ma
 namespace cute_gemm {
 inline void wait_for_previous_kernel() { machine::block().waited = true; }
 inline void admit_next_kernel() {}
+inline cute::uint128_t load_once(void const* at) {
+  return machine::touch_global(at, 16, false) ? *static_cast<cute::uint128_t const*>(at) : cute::uint128_t{};
+}
 inline void prefetch_into_l1(void const* at) { machine::touch_global(at, 2, false); }
 inline void prefetch_into_l2(void const*, unsigned = 0) {}
 inline uint32_t host_smem_address(void const* pointer) { return machine::rank << 24 | machine::address_of(pointer); }

@@ -24,7 +24,7 @@ SLICE_THREADS = 128  # SliceThreads of hopper_split.cuh
 ADDRESS_REGISTERS = 40  # a consumer thread, at most
 EVEN_REGISTERS, LENT_REGISTERS = 168, 232  # a thread of two consumers, without and with the producer's
 SHARED_BYTES = 227 << 10  # the most that a block of sm_90 may have
-STAGING_KIB = (4, 3, 2)  # a warp: the first that leaves room for the ring
+STAGING_BYTES = 4096  # a warp, or half of it where the ring needs the room
 
 # The four swizzles that TMA and wgmma share, by the elements of a row that each spans.
 SWIZZLE_SPANS = {Swizzle.for_rows(cols, ELEMENT_BYTES): cols for cols in (64, 32, 16, 8)}
@@ -159,9 +159,9 @@ class HopperConfig:
 
     @property
     def threads(self) -> int:
-        """The producer is one warp, or a warpgroup where it must lend registers: only warpgroups can."""
+        """The producers are two warps, or a warpgroup where they must lend registers: only warpgroups can."""
         lends = self.consumers == 2 and self.sums * (1.5 if self.defers else 1) + ADDRESS_REGISTERS >= EVEN_REGISTERS
-        return WARPGROUP * self.consumers + (WARPGROUP if lends else 32)
+        return WARPGROUP * self.consumers + (WARPGROUP if lends else 64)
 
     @property
     def register_limit(self) -> int:
@@ -204,11 +204,10 @@ class HopperConfig:
 
     @cached_property
     def warp_staging(self) -> int:
-        """The elements of shared memory that a warp stores through."""
+        """The elements of shared memory that a warp's boxes pass through."""
         if self.split > 1:
             return 0
-        room = (SHARED_BYTES - self.ring_bytes) // (4 * self.consumers)
-        most = 1024 * next((kib for kib in STAGING_KIB if 1024 * kib <= room), STAGING_KIB[-1])
+        most = STAGING_BYTES // (1 if 4 * self.consumers * STAGING_BYTES + self.ring_bytes <= SHARED_BYTES else 2)
         return min(most // ELEMENT_BYTES, self.atoms * self.boxes_across * prod(self.store_box))
 
     @property
@@ -216,17 +215,24 @@ class HopperConfig:
         """A warp's. With two, one is filled while TMA reads the other."""
         return self.warp_staging // prod(self.store_box)
 
+    @property
+    def row_pitch(self) -> int:
+        """Of `RowStore`'s buffer: an odd number of vectors, with one to spare. 0 where that store cannot run."""
+        pitch = 8 * (self.share[1] // 8 + 1 | 1)
+        fits = self._staging_for(8 * pitch) * ELEMENT_BYTES + self.ring_bytes <= SHARED_BYTES
+        return pitch if fits and self.split == 1 and not self.swapped and self.share[1] >= 64 else 0
+
     def store(self, form: Form) -> str:
         """The template that writes C."""
-        if form.aligned:
-            return "BoxStore"
-        stages_rows = not self.swapped and self.share[1] >= 64 and 512 * ceil(self.share[1] / 64) <= self.warp_staging
-        return "RowStore" if stages_rows and self.warp_staging % 512 == 0 else "DirectStore"
+        return "BoxStore" if form.aligned else "RowStore" if self.row_pitch else "DirectStore"
 
     @property
     def staging_size(self) -> int:
-        """Whole KiB, since the ring follows."""
-        return 512 * ceil(4 * self.consumers * self.warp_staging / 512)
+        """Enough for every form."""
+        return self._staging_for(max(self.warp_staging, 8 * self.row_pitch))
+
+    def _staging_for(self, warp_elements: int) -> int:
+        return 512 * ceil(4 * self.consumers * warp_elements / 512)  # whole KiB, since the ring follows
 
     @property
     def slot_bytes(self) -> int:

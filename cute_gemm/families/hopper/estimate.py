@@ -15,40 +15,42 @@ from cute_gemm.runtime.gpu import Gpu
 
 Numbers = Any  # a number, or an array of them; all broadcast against each other
 
-SHARPNESS = 7.03  # of `overlapped`, within an SM
-SHARED_SHARPNESS = 2.73  # between SMs, L2 and DRAM
-CLOCK = 0.946  # of the reported clock, once the tensor cores draw their power
-BUSY_SLOWDOWN = 0.0834  # more of that when all SMs are at work
-MMA_BYTES_PER_CLOCK = 102.0  # from shared memory
-FILL_BYTES_PER_CLOCK = 76.0  # into the ring
-MULTICAST_CLOCKS = 8.18  # a K tile, as peers wait for each other
-RING_SHARE = 0.36
-FIRST_TILE = 0.0608
-REFILL_CLOCKS = 2190.0  # from a slot's release until it is full again
-BOX_CLOCKS = 44.0
-ROW_CLOCKS = 0.978  # TMA moves a box row by row, however narrow the rows are
-OFF_SECTOR_CLOCKS = 0.963  # and more again where rows do not start on 32
-OUTSIDE_CLOCKS = 0.04  # more for a row that is filled with zeros
-CUT_CLOCKS = 0.73  # or that is in part
-L2_BYTES_PER_CLOCK = 68.4  # an SM
-HOT2_CLOCKS = 0.0334
-L2_OFF_SECTOR = 1.42
-L2_OFF_LINE = 1.06
-STORE_ROW_CLOCKS = 3.71
-STORE_OFF_SECTOR_CLOCKS = 3.65
-STORE_BYTES_PER_CLOCK = 118.0
-EXPOSED_STORE = 0.595  # share of a tile's store that holds up the next tile, unless it is hidden
-LAST_WAVE = 1.16
-LAST_STORE = 0.129  # share of the last wave's stores at DRAM's rate, with nothing to hide them
+SHARPNESS = 2.97  # of `overlapped`, within an SM
+SHARED_SHARPNESS = 3.53  # between SMs, L2 and DRAM
+CLOCK = 1.27  # of the reported clock, once the tensor cores draw their power
+BUSY_SLOWDOWN = 0.498  # more of that when all SMs are at work
+MMA_BYTES_PER_CLOCK = 113.0  # from shared memory
+FILL_BYTES_PER_CLOCK = 95.3  # into the ring
+MULTICAST_CLOCKS = 21.0  # a K tile, as peers wait for each other
+RING_SHARE = 0.305
+REFILL_CLOCKS = 2350.0  # from a slot's release until it is full again
+BOX_CLOCKS = 139.0
+ROW_CLOCKS = 0.354  # TMA moves a box row by row, however narrow the rows are
+OFF_SECTOR_CLOCKS = 0.573  # and more again where rows do not start on 32
+OUTSIDE_CLOCKS = 0.0321  # more for a row that is filled with zeros
+CUT_CLOCKS = 1.17  # or that is in part
+L2_BYTES_PER_CLOCK = 44.3  # an SM
+L2_OFF_SECTOR = 0.741
+L2_OFF_LINE = 0.531
+STORE_ROW_CLOCKS = 3.67
+STORE_OFF_SECTOR_CLOCKS = 4.86
+CUT_STORE_CLOCKS = 3.28
+STORE_BYTES_PER_CLOCK = 29.8
+TILE_ISSUE_CLOCKS = 185.0
+LONE = 1.03
+K_TILE_CLOCKS = 278.0
+EXPOSED_STORE = 0.54  # share of a tile's store that holds up the next tile, unless it is hidden
+LAST_WAVE = 1.19
+LAST_STORE = 0.337  # share of the last wave's stores at DRAM's rate, with nothing to hide them
 LAUNCH_US = 1.82
-EARLY_US = 0.0177  # gained where there is room for the next kernel's block
-WARM_US = 0.303  # gained on top by warming the L2
-CLUSTER_US = 0.156
-CLUSTER_SUM_US = 0.704
-PAIRED = 0.785
-SLICE_US = 0.0278
-SLICE_SUM_US = 0.978
-SUM_BYTES_PER_CLOCK = 1.3
+EARLY_US = 0.106  # gained where there is room for the next kernel's block
+WARM_US = 0.0817  # gained on top by warming the L2
+CLUSTER_US = 0.0175
+CLUSTER_SUM_US = 1.09
+PAIRED = 0.846
+SLICE_US = 0.0181
+SLICE_SUM_US = 1.15
+SUM_BYTES_PER_CLOCK = 2.27
 UNALIGNED_CLOCKS = {"BoxStore": 0, "RowStore": 0.05, "DirectStore": 0.4}  # more an element; rough
 
 
@@ -61,10 +63,12 @@ class Traits(NamedTuple):
     stages: Numbers
     mmas: Numbers  # a K tile
     width: Numbers  # of one
+    lone: Numbers
     hides_store: Numbers
     span_a: Numbers
     span_b: Numbers
     store_rows: Numbers  # a tile
+    store_cols: Numbers
     unaligned_clocks: Numbers
     small: Numbers  # two blocks fit on an SM
 
@@ -78,10 +82,12 @@ class Traits(NamedTuple):
             config.stages,
             mmas=config.sharers * config.atoms * k // WGMMA_K,
             width=config.share[1],
+            lone=config.consumers == 1,
             hides_store=config.defers or config.schedule == "pingpong",
             span_a=config.load_box(form, "A")[1],
             span_b=config.load_box(form, "B")[1],
             store_rows=4 * config.sharers * config.atoms * config.boxes_across * config.store_box[0],
+            store_cols=config.store_box[1],
             unaligned_clocks=UNALIGNED_CLOCKS[config.store(form)] * (config.split == 1),
             small=config.expected_blocks(gpu) > 1,
         )
@@ -128,20 +134,23 @@ def estimates_us(
         read = tiles / sharers * extent / strips * k * ELEMENT_BYTES
         l2_bytes = l2_bytes + read * (1 + L2_OFF_LINE * (pitch < 64) + L2_OFF_SECTOR * (pitch == VECTOR))
         requests = blocks * k_tiles * boxes * height
-        hot_clocks = hot_clocks + requests * (form.transposed(operand) * cut * HOT2_CLOCKS * (-length % span) / 64 + OUTSIDE_CLOCKS * (1 - filled))
+        hot_clocks = hot_clocks + requests * OUTSIDE_CLOCKS * (1 - filled)
 
     # A narrow wgmma waits for shared memory to deliver its operands, not for the tensor cores.
     one = np.maximum(kernel.width / 2, (WGMMA_ROWS + kernel.width) * WGMMA_K * ELEMENT_BYTES / MMA_BYTES_PER_CLOCK)
-    mma = kernel.mmas * one * (1 + BUSY_SLOWDOWN * busy)
+    mma = overlapped(kernel.mmas * one * np.where(kernel.lone, LONE, 1), K_TILE_CLOCKS) * (1 + BUSY_SLOWDOWN * busy)
     elements = np.minimum(kernel.m, m) * np.minimum(kernel.n, n)
     row_clocks = STORE_ROW_CLOCKS + STORE_OFF_SECTOR_CLOCKS * (_pitch(n) == VECTOR)
-    store = kernel.store_rows * row_clocks * elements / (kernel.m * kernel.n)
+    boxes = np.ceil(n / kernel.store_cols)
+    row_clocks = row_clocks + CUT_STORE_CLOCKS * (n % kernel.store_cols > 0) / boxes
+    used = np.minimum(1, m / kernel.m) * np.minimum(1, boxes * kernel.store_cols / kernel.n)
+    store = kernel.store_rows * used * row_clocks
     store = store + elements * (ELEMENT_BYTES / STORE_BYTES_PER_CLOCK + kernel.unaligned_clocks)
     store = np.where(splits, 4 * kernel.m * kernel.n / SUM_BYTES_PER_CLOCK, store)
     between = (waves - 1) / waves * store
     tile_clocks = overlapped(
         k_tiles * mma + np.where(kernel.hides_store, 0, EXPOSED_STORE * between),
-        k_tiles * issue + between,
+        k_tiles * issue + between + TILE_ISSUE_CLOCKS,
         k_tiles * fill / FILL_BYTES_PER_CLOCK,
         np.maximum(0, k_tiles - RING_SHARE * kernel.stages / waves) * REFILL_CLOCKS / kernel.stages,
         power=SHARPNESS,
@@ -162,8 +171,8 @@ def estimates_us(
         + CLUSTER_US * (size > 1)
         + hot_clocks / clocks_per_us
         + busy_us
-        + FIRST_TILE * np.minimum(issue, mma) / clocks_per_us
-        + LAST_STORE * store / clocks_per_us + LAST_WAVE * us_per_byte * m * n / waves
+        + LAST_STORE * store / clocks_per_us
+        + LAST_WAVE * us_per_byte * m * n / waves
         + sums_us
     )
 

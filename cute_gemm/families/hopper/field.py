@@ -34,7 +34,9 @@ class Kernels:
     @lru_cache(maxsize=64)  # noqa: B019 (a few live for the whole run)
     def allow(self, clusters: tuple[tuple[int, ...], ...]) -> np.ndarray:
         """Indexed by (kernel, cluster)."""
-        return np.array([[not config.cluster_rejection(each, self._form) for each in clusters] for config in self.configs])
+        return np.array(
+            [[not config.cluster_rejection(each, self._form) for each in clusters] for config in self.configs]
+        )
 
 
 class Field:
@@ -55,7 +57,9 @@ class Field:
         self._kernels, self._problem, self._gpu, self._ms, self._clusters = kernels, problem, gpu, ms, clusters
         kernel, m, cluster = kernels.traits, np.array(ms)[:, None, None], np.array(clusters).T
         down, across, deep = cluster
-        tiles = problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(problem.n / (kernel.n * across)) * across
+        tiles = (
+            problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(problem.n / (kernel.n * across)) * across
+        )
         k_tiles = np.ceil(problem.k / kernel.k)
         filling = np.clip(usable_sms(down * across, gpu) // tiles, 1, MAX_SPLIT)
         filling = np.ceil(k_tiles / np.ceil(k_tiles / filling))  # with no empty part
@@ -79,5 +83,7 @@ class Field:
             split=int(self._splits[row, kernel, cluster]),
             prefetch=2 if problem.k <= SHORT_K and problem.k % 64 == 0 and long else 0,
             warms=bool(self._warms[row, kernel, 0]),
-            streams_b=m <= STREAM_ROWS * config.tile[0] and ELEMENT_BYTES * problem.n * problem.k > STREAM_BYTES and m < problem.n,
+            streams_b=m <= STREAM_ROWS * config.tile[0]
+            and ELEMENT_BYTES * problem.n * problem.k > STREAM_BYTES
+            and m < problem.n,
         )

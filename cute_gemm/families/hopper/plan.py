@@ -9,7 +9,7 @@ from cute_gemm.families.hopper.config import WGMMA_K, WGMMA_ROWS, HopperConfig
 from cute_gemm.families.quads import quad_accesses
 from cute_gemm.layout.algebra import WARP, Partition, joined, row_major, split
 from cute_gemm.layout.banks import SharedAccess
-from cute_gemm.layout.swizzle import Swizzle
+from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, Problem
 
 
@@ -63,13 +63,12 @@ def _warps(config: HopperConfig) -> Layout:
 
 
 def _row_plan(config: HopperConfig) -> StorePlan:
-    """Eight rows, staged 64 columns at a time."""
-    lanes, cols = Layout((8, 4, 4 * config.consumers), (64, 8, 0)), config.tile[1]
+    lanes, cols = Layout((8, 4, 4 * config.consumers), (config.row_pitch, 8, 0)), config.tile[1]
     return StorePlan(
-        swizzle=Swizzle.for_rows(64, ELEMENT_BYTES),
+        swizzle=NO_SWIZZLE,
         matrices=4,
         overlap=0,
-        from_registers=Partition(lanes, Layout((2, ceil(config.share[1] / 64)), (32, 512)), VECTOR),
+        from_registers=Partition(lanes, Layout(ceil(config.share[1] / 32), 32), VECTOR),
         boxes=Partition(_warps(config), Layout((2, config.atoms), (8 * cols, WGMMA_ROWS * cols))),
     )
 
@@ -97,32 +96,30 @@ def _box_plan(config: HopperConfig) -> StorePlan:
 
 def shared_accesses(config: HopperConfig, problem: Problem) -> list[SharedAccess]:
     form, tiles = problem.form, config.tile_count(problem)
-    k_tiles = tiles * config.split * config.k_tiles(problem.k)
-    accesses = []
-    for operand in "AB":
-        # wgmma reads core matrices, 8 stored rows of 16 bytes each. Two make one step along K.
-        layout = shared_layout(config, form, operand)
-        (down, groups), (along, halves) = (split(mode, VECTOR) for mode in (layout[0], layout[1]))
-        step, steps = split(halves, WGMMA_K // VECTOR)
-        eight = along if form.transposed(operand) else down
-        cores = Partition(make_layout(eight, step, Layout(2, 0)), joined(groups, steps), VECTOR)
-        swizzle = Swizzle.for_rows(config.load_box(form, operand)[1], ELEMENT_BYTES)
-        is_right = config.left_and_right.index(operand)
-        reads = k_tiles * config.sharers * config.share[is_right] // config.sides[is_right] * config.atoms**is_right
-        accesses.append(SharedAccess(f"{operand} out", "wgmma", cores, swizzle, ELEMENT_BYTES, reads, 16))
+    accesses = [_mma_reads(config, form, name, tiles * config.split * config.k_tiles(problem.k)) for name in "AB"]
     if plan := store_plan(config, form):
-        one_warp = split(plan.from_registers.threads, WARP)[0]
-        copies = plan.from_registers.values if form.aligned else Layout(ceil(config.share[1] / 32), 0)
         boxes = tiles * 4 * config.sharers * plan.boxes.values.size()
-        stores, instruction = Partition(one_warp, copies, VECTOR), f"stmatrix.x{plan.matrices}"
-        accesses.append(
-            SharedAccess("C in", instruction, stores, plan.swizzle, ELEMENT_BYTES, boxes, 8 * plan.matrices)
-        )
+        warp = Partition(split(plan.from_registers.threads, WARP)[0], plan.from_registers.values, VECTOR)
+        instruction = f"stmatrix.x{plan.matrices}"
+        accesses.append(SharedAccess("C in", instruction, warp, plan.swizzle, ELEMENT_BYTES, boxes, 8 * plan.matrices))
         if not form.aligned:  # each vector is read twice; the single elements at a row's ends follow its address
-            lanes = Layout((8, 4), (VECTOR, 512)) if config.share[1] > 128 else Layout((8, 2, 2), (VECTOR, 512, 64))
-            reads = 16 * boxes // (1 if config.share[1] > 128 else 2)
-            rows = Partition(lanes, Layout(1, 0), VECTOR)
-            accesses.append(SharedAccess("C out", "ld.shared.b128", rows, plan.swizzle, ELEMENT_BYTES, reads))
+            rows = 1 if config.share[1] > 128 else 2
+            lanes = Partition(Layout((WARP // rows, rows), (VECTOR, config.row_pitch)), Layout(2, VECTOR), VECTOR)
+            reads = 8 * boxes // rows
+            accesses.append(SharedAccess("C out", "ld.shared.b128", lanes, plan.swizzle, ELEMENT_BYTES, reads))
     elif config.cluster[2] > 1:
         accesses += quad_accesses(prod(config.tile[:2]) // 4, tiles * config.split, remote=True)
     return accesses
+
+
+def _mma_reads(config: HopperConfig, form: Form, operand: str, k_tiles: int) -> SharedAccess:
+    """wgmma reads core matrices, 8 stored rows of 16 bytes each. Two make one step along K."""
+    layout, side = shared_layout(config, form, operand), config.left_and_right.index(operand)
+    (down, groups), (along, halves) = (split(mode, VECTOR) for mode in (layout[0], layout[1]))
+    step, steps = split(halves, WGMMA_K // VECTOR)
+    eight = along if form.transposed(operand) else down
+    cores = Partition(make_layout(eight, step, Layout(2, 0)), joined(groups, steps), VECTOR)
+    swizzle = Swizzle.for_rows(config.load_box(form, operand)[1], ELEMENT_BYTES)
+    # Each warpgroup reads its share, and of the right operand once for each of its MMAs.
+    reads = k_tiles * config.sharers * config.share[side] // config.sides[side] * (config.atoms if side else 1)
+    return SharedAccess(f"{operand} out", "wgmma", cores, swizzle, ELEMENT_BYTES, reads, 16)

@@ -39,8 +39,6 @@ def source(config: HopperConfig, form: Form, gpu: Gpu) -> str:
     """Nothing here depends on a launch's arguments, so configs that differ only in those are compiled once."""
     (m, n, k), (left_step, right_step) = config.tile, warpgroup_steps(config)
     extended = "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" * extended_shapes(config)
-    from cute_gemm.families.hopper.grid import WIDE
-    extended += "#define WIDE\n" * WIDE
     return f"""\
 {extended}#include "hopper.cuh"
 
@@ -81,7 +79,7 @@ def launcher(config: HopperConfig, form: Form) -> str:
     a, b, c = (f"{{{rows}, {cols}}}" for rows, cols in config.boxes(form))
     return (
         f"constexpr struct Box {{ unsigned rows, cols; }} BoxA{a}, BoxB{b}, BoxC{c};\n"
-        f"constexpr cute_gemm::Cluster Blocks{{{', '.join(map(str, config.cluster))}}};\n"
+        f"constexpr struct {{ unsigned m, n, k; }} Blocks{{{', '.join(map(str, config.cluster))}}};\n"
         f"constexpr int Slices = {config.slices}, Band = {config.band}, Prefetch = {config.prefetch or 0};\n"
         f"constexpr bool Dependent = {cpp_bool(config.prefetch is not None)};\n"
         f"constexpr bool StreamB = {cpp_bool(config.streams_b)}, Warm = {cpp_bool(config.warms)};\n"
@@ -114,15 +112,15 @@ def _epilogue(config: HopperConfig, form: Form) -> list[str]:
     boxes = [
         f"static constexpr int Buffers = {config.store_buffers}, BoxRows = {rows}, BoxCols = {cols};",
         f"static constexpr int Across = {config.boxes_across}, Overlap = {plan.overlap};",
+        f"static constexpr int WarpStaging = {config.warp_staging};",
+        f"using Swizzle = cute::{plan.swizzle.cpp};",
         f"using Stmatrix = SM90_{stmatrix};",
     ]
     return [
         staging,
         store,
-        f"static constexpr int WarpStaging = {config.warp_staging};",
         f"static constexpr bool Deferred = {cpp_bool(config.defers)};",
-        *(boxes if form.aligned else [f"static constexpr int Width = {config.share[1]};"]),
-        f"using Swizzle = cute::{plan.swizzle.cpp};",
+        *(boxes if form.aligned else [f"static constexpr int Width = {config.share[1]}, Pitch = {config.row_pitch};"]),
         *epilogue_members(form, config.tile[1], sums, Layout(config.sums), plan.from_registers),
         partition_alias("Boxes", plan.boxes),
     ]

@@ -54,4 +54,6 @@ def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:
     if not kernels.configs:
         return None
     field = Field(kernels, problem, gpu, ms)
-    return Stock(field.times.min(axis=2), lambda row, kernel: field.config(row, kernel, field.times[row, kernel].argmin()))
+    return Stock(
+        field.times.min(axis=2), lambda row, kernel: field.config(row, kernel, field.times[row, kernel].argmin())
+    )

@@ -15,7 +15,8 @@ def shared_accesses(config: TinyConfig, problem: Problem) -> list[SharedAccess]:
 
 
 def launch(config: TinyConfig, problem: Problem, form: Form, operands: Operands, capacity: int) -> Launch:
-    return Launch(((config.tile_count(problem), 1),), operands, operands)
+    operands.order.divide(problem, *config.tile[:2])
+    return Launch(((operands.order.count, 1),), operands, operands)
 
 
 TINY = Family(

@@ -17,11 +17,11 @@ SIDES = (1, 2, 4, 8, 16, 32)
 WARPS = (1, 2, 4, 8, 12, 16, 24)
 LOADS = (1, 2, 4, 8)
 STOCK = (((4, 8, 3072), 12), ((8, 16, 1024), 8), ((16, 16, 512), 8), ((16, 16, 128), 4))  # tiles and warps
-LAUNCH_US = 1.14
-WARP_US = 0.0241
-L2_BYTES_PER_CLOCK = 21.2  # an SM, in half lines
-ROUND_TRIP_US = 0.00614
-MEMORY_SLOWDOWN = 1.47  # loads of half lines, and no ring to keep them coming
+LAUNCH_US = 0.848
+WARP_US = 0.0343
+L2_BYTES_PER_CLOCK = 18.5  # an SM, in half lines
+ROUND_TRIP_US = 0.0062
+MEMORY_SLOWDOWN = 1.34  # loads of half lines, and no ring to keep them coming
 
 
 def estimate_us(config: TinyConfig, problem: Problem, gpu: Gpu) -> float:
