@@ -25,7 +25,7 @@ class Boxes {
         hint_(!IsA && args.stream_b ? TMA::CacheHintSm90::EVICT_FIRST : TMA::CacheHintSm90::EVICT_NORMAL) {
     Matrix<Element const> const& matrix = IsA ? args.operands.a : args.operands.b;
     item_ = {matrix.inner_step ? corner.item.inner : 0, matrix.outer_step ? corner.item.outer : 0};
-    inside_ = cute::max(0, cute::min(Rows, (Operand::Transposed ? matrix.cols : matrix.rows) - row_));
+    inside_ = cute::max(0, cute::min(int(Rows), (Operand::Transposed ? matrix.cols : matrix.rows) - row_));
 
     Divisor sharers = IsA ? args.cluster.n : args.cluster.m;
     int height = (Operand::Transposed ? Config::TileK : Rows) / sharers;

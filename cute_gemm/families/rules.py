@@ -1,12 +1,14 @@
 """Rules that more than one family keeps, for validity and for cost."""
 
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
+
+import numpy as np
 
 from cute_gemm.families.space import STAGES
 from cute_gemm.problem import Problem, extents_text
 from cute_gemm.runtime.gpu import Gpu
 
-T = TypeVar("T", float, Any)  # a time, or an array of them
+T = TypeVar("T", bound="float | np.ndarray")
 
 
 def ring_rejection(stages: int, tile: tuple[int, ...], shared_bytes: int, gpu: Gpu) -> str | None:

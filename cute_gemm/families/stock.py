@@ -11,7 +11,7 @@ from cute_gemm.runtime.gpu import Gpu
 
 MENU_ROWS = 4096  # every M up to this is served by one menu
 MENU_SIZE = 11  # the padding kernel makes a dozen
-# Where a menu is judged: every 13% or so, on no round numbers but those that the steps happen to meet.
+# The Ms on which a menu is judged. Few are round numbers, which would flatter large tiles.
 ANCHORS = (1, *dict.fromkeys(8 * round(MENU_ROWS / 8 / 1.135**step) for step in range(50)))
 WORST_FIRST = 6  # the power of a slowdown that a menu is to keep small
 

@@ -19,7 +19,7 @@ from cute_gemm.ops.tensors import launch, overlap, span_bytes
 from cute_gemm.runtime.driver import read_gpu
 
 MAX_ROUTINES = 4096
-_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda
+_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 # Takes the addresses of input, other and addend, then out or None, alpha and beta.
 Routine = Callable[[int, int, int, Tensor | None, float, float], Tensor | None]
 

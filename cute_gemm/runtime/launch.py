@@ -104,7 +104,7 @@ class Launches:
             for (kernel, grid, _), pointer in zip(steps, self._pointers, strict=True)
         ]
         with self._context:
-            self._maps = [[encode(mapping), mapping.matrix, None] for mapping in mappings]
+            self._maps: list[list[Any]] = [[encode(mapping), mapping.matrix, None] for mapping in mappings]
 
     def enqueue(self, stream: int) -> None:
         """Tensor maps follow their matrices' addresses."""

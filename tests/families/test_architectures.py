@@ -1,12 +1,12 @@
 import pytest
 
 from cute_gemm import Problem
-from cute_gemm.families import FAMILIES, Space, default_config
+from cute_gemm.families import FAMILIES, Space
+from cute_gemm.families.hopper.stock import CONFIGS as STOCK
 from cute_gemm.gemm import build
 from cute_gemm.problem import Form
 from cute_gemm.runtime.gpu import Gpu
 from tests.samples import BY_FAMILY
-from tuner.bench.cases import read_groups
 
 EVERY = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 CLAIMED = {"multistage": EVERY, "hopper": ["sm_90"], "tiny": EVERY}
@@ -22,7 +22,18 @@ def test_every_family_compiles_for_each_architecture_it_claims(family, arch):
         assert binary.spill_bytes == 0, config.name
 
 
-@pytest.mark.parametrize("problem", read_groups([], [], "bf16")["dense"], ids=str)
-def test_a_default_config_neither_spills_nor_serialises_wgmma(problem):
-    gpu = Gpu.typical("sm_90")
-    assert build(default_config(problem, gpu), problem.form, gpu, precompile_headers=True).spill_bytes == 0
+def spill_bytes(config, form):
+    """A serialised wgmma fails the build."""
+    return build(config, form, Gpu.typical("sm_90"), precompile_headers=True).spill_bytes
+
+
+@pytest.mark.parametrize("config", [config for config in STOCK if config.sums >= 128], ids=str)
+def test_a_default_config_neither_spills_nor_serialises_wgmma(config):
+    assert spill_bytes(config, Form("bf16")) == 0
+
+
+@pytest.mark.gpu  # it needs none, but takes minutes
+@pytest.mark.parametrize("config", STOCK, ids=str)
+def test_nor_does_it_in_another_form(config):
+    forms = [Form("bf16", "NT", True, "row"), Form("fp16", "TT", True, "matrix"), Form("fp16", "TN", False, "row")]
+    assert [spill_bytes(config, form) for form in forms] == [0] * len(forms)

@@ -42,7 +42,7 @@ class Kernels:
 class Field:
     """`times` is indexed by (M, kernel, cluster), and is infinite where the three do not go together.
 
-    Unless `split` says otherwise, K is split within the cluster, or else so far as to fill the SMs.
+    Unless a `split` is given, K is split within the cluster, or else so far as to fill the SMs.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Field:
         gpu: Gpu,
         ms: Sequence[int],
         clusters: tuple[tuple[int, ...], ...] = CLUSTERS,
-        split: int | None = None,
+        split: int = 0,
     ) -> None:
         self._kernels, self._problem, self._gpu, self._ms, self._clusters = kernels, problem, gpu, ms, clusters
         kernel, m, cluster = kernels.traits, np.array(ms)[:, None, None], np.array(clusters).T

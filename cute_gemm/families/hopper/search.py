@@ -147,7 +147,7 @@ def _spreads(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> 
     clusters = space.clusters or tuple(each for each in CLUSTERS if each[0] <= rows and each[1] <= cols)
     kernels = Kernels([replace(config, cluster=(1, 1, 1), split=split) for split in (1, 2)], problem.form, gpu)
     spreads = [replace(config, split=config.split * 3 // 4)] * (config.slices > 4 and not space.splits)
-    for (split,) in [(split,) for split in space.splits] or [(None,)]:
+    for split in space.splits or [0]:
         field = Field(kernels, problem, gpu, [problem.m], clusters, split)
         for each in (field.config(*place) for place in np.argwhere(np.isfinite(field.times))):
             if space.splits or space.clusters or each.split == 1 or each.tile_count(problem) * each.split <= gpu.sms:

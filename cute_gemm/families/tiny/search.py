@@ -16,7 +16,7 @@ from cute_gemm.runtime.gpu import Gpu
 SIDES = (1, 2, 4, 8, 16, 32)
 WARPS = (1, 2, 4, 8, 12, 16, 24)
 LOADS = (1, 2, 4, 8)
-STOCK = (((4, 8, 3072), 12), ((8, 16, 1024), 8), ((16, 16, 512), 8), ((16, 16, 128), 4))  # tiles and warps
+STOCK = (((4, 8, 3072), 12), ((8, 16, 2048), 16), ((16, 16, 128), 4))  # tiles and warps
 LAUNCH_US = 0.848
 WARP_US = 0.0343
 L2_BYTES_PER_CLOCK = 18.5  # an SM, in half lines
