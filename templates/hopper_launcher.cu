@@ -6,13 +6,13 @@ namespace cute_gemm {
 
 // The runtime finds the driver's encoder, so that nothing need be linked against libcuda.
 template <class Element>
-bool encode(TmaDescriptor& map, Matrix<Element> const& matrix, Box const& size) {
+bool encode(TmaDescriptor& map, Matrix<Element> const& matrix, Box const& size, unsigned span) {
   static void* encoder = nullptr;
   if (!encoder && cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encoder, 12000, 0)) return false;
   cuuint64_t shape[] = {cuuint64_t(matrix.cols), cuuint64_t(matrix.rows), 1, 1};
   cuuint64_t strides[] = {matrix.stride * sizeof(Element), 16, 16};
   cuuint32_t box[] = {size.cols, size.rows, 1, 1}, steps[] = {1, 1, 1, 1};
-  auto swizzle = CUtensorMapSwizzle(bit_width(size.cols / 16));  // none, 32, 64 or 128 bytes: a row of the box
+  auto swizzle = CUtensorMapSwizzle(bit_width(span / 16));  // none, 32, 64 or 128 bytes
   bool short_rows = strides[0] <= 1024 && strides[0] % 128 == 0;
   auto promotion = short_rows ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encoder)(
@@ -22,8 +22,10 @@ bool encode(TmaDescriptor& map, Matrix<Element> const& matrix, Box const& size) 
 }
 
 // For whole boxes, and for the one that holds the last rows.
-bool encode(TmaDescriptor (&maps)[2], Matrix<Element const> const& matrix, Box const& box) {
-  return encode(maps[0], matrix, box) && encode(maps[1], matrix, {(matrix.rows - 1) % box.rows + 1, box.cols});
+bool encode(TmaDescriptor (&maps)[2], Matrix<Element const> const& matrix, Box const& box, bool transposed) {
+  Box last = box;
+  transposed ? last.cols = (matrix.cols - 1) % box.cols + 1 : last.rows = (matrix.rows - 1) % box.rows + 1;
+  return encode(maps[0], matrix, box, box.cols) && encode(maps[1], matrix, last, box.cols);
 }
 
 cudaError_t launch(Operands<Element> operands, cudaStream_t stream) {
@@ -32,8 +34,9 @@ cudaError_t launch(Operands<Element> operands, cudaStream_t stream) {
 
   Arguments<Element> args{};
   if (!set_order(operands, Config::TileM * Blocks.m, Config::TileN * Blocks.n, Band) ||
-      !encode(args.a, operands.a, BoxA) || !encode(args.b, operands.b, BoxB) ||
-      !encode(args.c_boxes, operands.c, BoxC)) {
+      !encode(args.a, operands.a, BoxA, Config::A::Transposed) ||
+      !encode(args.b, operands.b, BoxB, Config::B::Transposed) ||
+      !encode(args.c_boxes, operands.c, BoxC, BoxC.cols)) {
     return cudaErrorInvalidValue;
   }
   args.operands = operands, args.slices = Slices;

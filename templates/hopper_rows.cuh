@@ -112,7 +112,13 @@ class DirectStore {
   template <class Arguments>
   CUTE_DEVICE DirectStore(Arguments const& args, Element*) : c_(args.operands.c) {}
 
-  CUTE_DEVICE void take(float const* tCrC, Corner corner) { store_direct<C>(tCrC, c_, corner); }
+  CUTE_DEVICE void take(float const* tCrC, Corner corner) {
+    float copies[C::FromRegisters::Count * C::FromRegisters::Width];
+    CUTE_UNROLL  // with no arithmetic between the accumulators and guarded stores, ptxas serialises wgmma
+    for (int i = 0; i < sizeof(copies) / sizeof(float); ++i) copies[i] = tCrC[i] + 0.0f;
+    store_direct<C>(copies, c_, corner);
+  }
+
   CUTE_DEVICE void step() {}
   CUTE_DEVICE void finish() {}
 

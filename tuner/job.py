@@ -52,8 +52,7 @@ def tune(
         raise UsageError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
     space = parse_space(**choices)
     gpu, unmeasured = target_gpu(arch)
-    if not unmeasured:
-        require_memory(problem, gpu)
+    require_memory(problem, gpu)
     offer = gather(family, problem, gpu, space)
 
     console = plain_console()

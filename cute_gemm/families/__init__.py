@@ -1,5 +1,8 @@
 """The kernel families, by name."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,9 @@ from cute_gemm.families.family import Config, Family
 from cute_gemm.families.hopper import HOPPER
 from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.families.space import Space
-from cute_gemm.families.stock import ANCHORS, MENU_ROWS, MENU_SIZE, menu
+from cute_gemm.families.stock import ANCHORS, MENU_ROWS, MENU_SIZE, Stock, menu
 from cute_gemm.families.tiny import TINY
-from cute_gemm.problem import Form, Problem
+from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 
 __all__ = ["FAMILIES", "Config", "Space", "default_config", "estimate_us", "family_named", "parse_config"]
@@ -36,17 +39,27 @@ def default_config(problem: Problem, gpu: Gpu) -> Config:
 
     For M up to `MENU_ROWS` it is made from a menu that does not depend on M, so that few are ever compiled.
     """
-    ms = (problem.m, *ANCHORS) if problem.m <= MENU_ROWS else (problem.m,)
-    stocks = [stock for family in FAMILIES.values() if (stock := family.stock(problem, gpu, ms))]
+    problem = replace(problem, layout=problem.form.layout)
+    stocks = _stocks(problem, gpu, [problem.m])
     kernels = [(stock, kernel) for stock in stocks for kernel in range(stock.times.shape[1])]
     if not kernels:  # on a GPU that no family supports, a config is still wanted for its reason
         return next(MULTISTAGE.candidates(problem, gpu, Space()))
-    times = np.hstack([stock.times for stock in stocks])
-    # A single row of a transposed A is one more form, and so one more kernel.
-    size = MENU_SIZE - Form(layout=problem.layout).transposed("A")
-    stock, kernel = kernels[min(menu(times[1:], size) if ms[1:] else range(len(kernels)), key=lambda i: times[0, i])]
+    times = np.hstack([stock.times[0] for stock in stocks])
+    allowed = _menu(replace(problem, m=MENU_ROWS), gpu) if problem.m <= MENU_ROWS else range(len(kernels))
+    stock, kernel = kernels[min(allowed, key=times.__getitem__)]
     config: Config = stock.config(0, kernel)
     return config
+
+
+def _stocks(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> list[Stock]:
+    return [stock for family in FAMILIES.values() if (stock := family.stock(problem, gpu, ms))]
+
+
+@lru_cache(maxsize=1024)
+def _menu(problem: Problem, gpu: Gpu) -> list[int]:
+    times = np.hstack([stock.times for stock in _stocks(problem, gpu, ANCHORS)])
+    # A single row of a transposed A is one more form, and so one more kernel.
+    return menu(times, MENU_SIZE - problem.form.transposed("A"))
 
 
 def estimate_us(config: Config, problem: Problem, gpu: Gpu) -> float:

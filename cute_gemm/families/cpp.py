@@ -2,9 +2,9 @@
 
 from textwrap import indent
 
-from cutlass_library import DataType, DataTypeNames, DataTypeTag
 from pycute import Layout, coalesce
 
+from cute_gemm.cutlass import DataType, DataTypeNames, DataTypeTag
 from cute_gemm.layout.algebra import Partition, modes
 from cute_gemm.layout.notation import layout_cpp
 from cute_gemm.problem import Form

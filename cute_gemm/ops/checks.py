@@ -49,6 +49,7 @@ def _mismatch(input: Tensor, other: Tensor, cause: str) -> UsageError:
 def _broadcast(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
     """torch.broadcast_shapes would import sympy, which takes longer than all the rest of a first call."""
     pairs = list(zip_longest(reversed(first), reversed(second), fillvalue=1))
-    if any(one != two and one != 1 and two != 1 for one, two in pairs):
+    # `second` is asked first: a bias has known sizes where the rows of a compiled product may not.
+    if any(two != 1 and one != two and one != 1 for one, two in pairs):
         return None
-    return tuple(two if one == 1 else one for one, two in reversed(pairs))
+    return tuple(one if two == 1 else two for one, two in reversed(pairs))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -24,7 +25,6 @@ _empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignor
 Routine = Callable[[int, int, int, Tensor | None, float, float], Tensor | None]
 
 _routines: dict[Any, Routine] = {}
-winners.listeners.append(_routines.clear)
 
 
 def product(
@@ -45,11 +45,11 @@ def product(
     key: Any = (
         input.shape, input.stride(), input.dtype, input.device, a & 15,
         other.shape, other.stride(), other.dtype, other.device, b & 15,
-        transposed, config,
+        transposed, config, alpha == 1, not alpha,
     )  # fmt: skip
     if addend is not None:
         d = addend.data_ptr()
-        key += (addend.shape, addend.stride(), addend.dtype, addend.device, d & 15, alpha == 1, not alpha, not beta)
+        key += (addend.shape, addend.stride(), addend.dtype, addend.device, d & 15, not beta)
     if out is not None:
         key += (out.shape, out.stride(), out.dtype, out.device, out.data_ptr() & 15)
         torch.autograd.graph.increment_version(out)
@@ -89,9 +89,8 @@ def _unhurried(
     if call is None:  # more batch dimensions than the kernels have
         batch = shape[: max(input.ndim, other.ndim) - 2]
         input, other = (t.expand(*batch, -1, -1).contiguous() if t.ndim > 2 else t for t in (input, other))
-        return product(
-            input, other, None if addend is None else addend.expand(shape).contiguous(), alpha, beta, config, out, False
-        )
+        addend = None if addend is None else addend.expand(shape).contiguous()
+        return product(input, other, addend, alpha, beta, config, out, False)
 
     device = input.get_device()
     prepared = Prepared(_gemm(call, config, device), call)
@@ -99,16 +98,8 @@ def _unhurried(
         if len(_routines) >= MAX_ROUTINES:
             _routines.clear()
         _routines[key] = _routine(prepared, result, [input, other, addend])
-    launch(
-        prepared,
-        input.data_ptr(),
-        other.data_ptr(),
-        result,
-        0 if addend is None else addend.data_ptr(),
-        device,
-        alpha,
-        beta,
-    )
+    a, b, d = (0 if tensor is None else tensor.data_ptr() for tensor in (input, other, addend))
+    launch(prepared, a, b, result, d, device, alpha, beta)
     return result
 
 
@@ -135,6 +126,7 @@ def _routine(prepared: Prepared, result: Tensor, inputs: list[Tensor | None]) ->
     return run
 
 
+@lru_cache(maxsize=MAX_ROUTINES)
 def _gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
     gpu, form = read_gpu(device), call.form
     if config is None:
@@ -147,6 +139,9 @@ def _gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
     if config.rejection(form, gpu):  # every config reads TN, into which the operands can be copied
         form = replace(form, layout="TN")
     return load_gemm(config, form, device)
+
+
+winners.listeners += [_routines.clear, _gemm.cache_clear]
 
 
 def _same_strides(first: Tensor, second: Tensor) -> bool:

@@ -11,7 +11,7 @@ from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
 from cute_gemm.ops.checks import check_out
 
-PLAIN = (Tensor, torch.nn.Parameter, type(None))
+PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: str | Config | None = None) -> Tensor:
@@ -60,12 +60,10 @@ def _product(
     if not (
         needs_gradient
         or is_compiling()
-        or type(input) not in PLAIN
-        or type(other) not in PLAIN
-        or type(addend) not in PLAIN
-        or input.is_neg()
-        or other.is_neg()
-        or (addend is not None and addend.is_neg())
+        or _unusual(input)
+        or _unusual(other)
+        or (addend is not None and _unusual(addend))
+        or (out is not None and _unusual(out))
         or _len_torch_dispatch_stack()
         or _are_functorch_transforms_active()
         or _is_tracing()
@@ -83,6 +81,11 @@ def _product(
         return result
     check_out(out, result.shape, result)
     return out.copy_(result)
+
+
+def _unusual(tensor: Tensor) -> bool:
+    """Whether its memory, if it has any, is not simply its values."""
+    return type(tensor) not in PLAIN or tensor.is_neg() or tensor._is_zerotensor()
 
 
 def _autocast(tensor: Tensor) -> Tensor:

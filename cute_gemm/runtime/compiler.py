@@ -9,15 +9,15 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import cutlass_library
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
+from cute_gemm.cutlass import source_path
 from cute_gemm.errors import CompileError, SetupError
 from cute_gemm.runtime.arguments import ENTRY
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
-CUTLASS_HEADERS = Path(cutlass_library.source_path) / "include"
+CUTLASS_HEADERS = Path(source_path) / "include"
 # Without --no-cache, a hit in the driver's own cache would skip ptxas and its report.
 OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
 PCH_HEAP_BYTES = 1 << 30  # the default is too small for CuTe

@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from math import ceil
 
-from cutlass_library import SharedMemPerCC
-
+from cute_gemm.cutlass import SharedMemPerCC
 from cute_gemm.errors import UsageError
 from cute_gemm.layout.algebra import WARP
 

@@ -32,8 +32,12 @@ def test_a_default_config_neither_spills_nor_serialises_wgmma(config):
     assert spill_bytes(config, Form("bf16")) == 0
 
 
+def test_stores_straight_from_swapped_sums_do_not_serialise_wgmma():
+    assert spill_bytes(next(config for config in STOCK if config.swapped), Form(aligned=False)) == 0
+
+
 @pytest.mark.gpu  # it needs none, but takes minutes
 @pytest.mark.parametrize("config", STOCK, ids=str)
 def test_nor_does_it_in_another_form(config):
-    forms = [Form("bf16", "NT", True, "row"), Form("fp16", "TT", True, "matrix"), Form("fp16", "TN", False, "row")]
+    forms = [Form("bf16", "NT", True, "row"), Form("fp16", "TT", True, "matrix"), Form("fp16", "TT", False)]
     assert [spill_bytes(config, form) for form in forms] == [0] * len(forms)

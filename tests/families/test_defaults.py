@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from cute_gemm import Problem, winners
@@ -34,6 +34,7 @@ def test_every_m_up_to_4096_takes_a_dozen_kernels_at_most(n, k, layout, arch):
     assert 3 < len(kernels) + padded <= 12
 
 
+@example(1, 64, 100, "NN", 1, 90)
 @given(
     extents,
     extents,

@@ -153,3 +153,9 @@ def test_every_family_leads_with_a_config_that_runs(m, n, k, ragged):
     problem = Problem(2**m + ragged, 2**n + 8 * ragged, 2**k + 8 * ragged)
     for family in FAMILIES.values():
         assert next(family.candidates(problem, H100, Space())).rejection(Form(), H100) is None
+
+
+@pytest.mark.parametrize("tile", [(8, 4, 3072), (64, 12, 64), (1, 1, 1)])
+def test_a_tile_that_no_wgmma_fits_is_offered_with_its_reason(tile):
+    (config,) = HOPPER.candidates(Problem(8, 768, 3072), H100, Space(tiles=(tile,)))
+    assert "must be a multiple" in config.rejection(Form(), H100)

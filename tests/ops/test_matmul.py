@@ -185,3 +185,8 @@ def test_operands_may_pass_2_to_the_31_elements_and_65535_tiles(name):
 def test_importing_the_packages_does_not_import_torch():
     script = "import sys, cute_gemm, tuner.job; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_importing_the_kernels_leaves_a_programs_help_to_it():
+    script = "import sys, cute_gemm.families; print(sys.argv[1:])"
+    assert subprocess.check_output([sys.executable, "-c", script, "--help"], text=True) == "['--help']\n"

@@ -75,6 +75,10 @@ def test_random_shapes_strides_offsets_batches_and_types_equal_the_reference(dev
         pytest.param(lambda new: (new(70, 64).expand(5, 70, 64), new(5, 64, 40)), id="expanded batch"),
         pytest.param(lambda new: (new(200).unfold(0, 64, 8), new(64, 8)), id="rows that overlap"),
         pytest.param(lambda new: (torch._neg_view(new(8, 8)), new(8, 8)), id="lazily negated"),
+        pytest.param(
+            lambda new: (torch._efficientzerotensor(8, dtype=torch.float16, device=new(1).device), new(8)),
+            id="lazy zeros",
+        ),
         pytest.param(lambda new: (new(0, 64), new(64, 40)), id="no M"),
         pytest.param(lambda new: (new(5, 64), new(64, 0)), id="no N"),
         pytest.param(lambda new: (new(5, 0), new(0, 40)), id="no K"),
@@ -95,6 +99,16 @@ def test_a_factor_of_zero_keeps_nan_out(device):
         assert torch.equal(cute_gemm.addmm(nan, a, b, beta=0, alpha=3), expected(a, b, alpha=3))
         assert torch.equal(cute_gemm.addmm(c, nan, b, beta=2, alpha=0), 2 * c)
         assert torch.equal(cute_gemm.addmm(c, a, b, beta=2, alpha=3), expected(a, b, c, 3, 2))
+
+
+def test_calls_of_one_shape_keep_their_own_alpha(device):
+    a, b, c = (whole_numbers(16, 16, device=device).requires_grad_() for _ in range(3))
+    for alpha in (1, 2, 0):
+        (grad,) = torch.autograd.grad(cute_gemm.addmm(c, a, b, alpha=alpha).sum(), a)
+        assert torch.equal(grad, expected(torch.ones_like(c), b.T, alpha=alpha))
+        with torch.no_grad():
+            out = cute_gemm.addmm(c, a, b, beta=0, alpha=alpha, out=torch.empty_like(c).T)
+        assert torch.equal(out, expected(a, b, alpha=alpha))
 
 
 def test_with_no_k_only_the_bias_is_left(device):

@@ -101,6 +101,13 @@ def test_one_graph_compiles_for_every_batch_size_forward_and_backward(device):
             assert_equal(gradients(compiled, inputs), gradients(layers, inputs))
 
 
+def test_rows_that_depend_on_the_data_compile(device):
+    x, w, bias = (whole_numbers(*shape, device=device) for shape in ((9, 8), (16, 8), (16,)))
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(lambda: cute_gemm.linear(x[x[:, 0] > 0], w, bias), fullgraph=True, backend="aot_eager")
+        assert torch.equal(compiled(), expected(x[x[:, 0] > 0], w.T, bias))
+
+
 def test_out_is_written_under_torch_compile(device):
     a, b, out = (whole_numbers(8, 8, device=device) for _ in range(3))
     torch.compile(lambda: cute_gemm.matmul(a, b, out=out), fullgraph=True, backend="aot_eager")()

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 import cute_gemm
-from cute_gemm.ops.tensors import TORCH_DTYPES
+from cute_gemm import Problem
 from cute_gemm.runtime.profiler import find_tool
 from tests.host import compile_for_host
 from tests.samples import CLASSIC, HALF_SUMS, LARGE, SPLIT, TINY, runnable
+from tuner.measure.check import random_operands
 
 REORDERED = "multistage_128x128x64_w2x2_s3_p32x2.4.2.4:1.8.32.2x16_aB3M3S3_bB3M3S3_cdirect"
 needs_nvcc = pytest.mark.skipif(not find_tool("nvcc"), reason="needs nvcc")
@@ -42,13 +43,24 @@ def test_every_family_exports_a_file_that_builds_alone(command, tmp_path, name):
 
 @pytest.mark.gpu
 @needs_nvcc
-@pytest.mark.parametrize(("name", "dtype"), [(REORDERED, "bf16"), (LARGE, "bf16"), (SPLIT, "fp16"), (TINY, "fp16")])
-def test_an_export_gives_the_librarys_result_bit_for_bit(command, tmp_path, name, dtype):
+@pytest.mark.parametrize(
+    ("name", "dtype", "layout"),
+    [
+        (REORDERED, "bf16", "NN"),
+        (LARGE, "bf16", "TN"),
+        (LARGE, "fp16", "NT"),
+        (SPLIT, "fp16", "TT"),
+        (TINY, "fp16", "TN"),
+    ],
+)
+def test_an_export_gives_the_librarys_result_bit_for_bit(command, tmp_path, name, dtype, layout):
     runnable(name)
-    launch = ctypes.CDLL(build_as_its_first_lines_say(command, tmp_path, f"{name} --dtype {dtype}")).launch_gemm
-    a, w = (torch.randn(rows, 200, device="cuda", dtype=TORCH_DTYPES[dtype]) for rows in (30_001, 264))
-    out = a.new_full((30_001, 264), torch.nan)
-    assert launch(*(ctypes.c_void_p(tensor.data_ptr()) for tensor in (a, w, out)), 30_001, 264, 200, None) == 0
+    launch = ctypes.CDLL(
+        build_as_its_first_lines_say(command, tmp_path, f"{name} --dtype {dtype} --layout {layout}")
+    ).launch_gemm
+    a, w = random_operands(Problem(30_008, 264, 200, dtype, layout), torch.Generator("cuda"))
+    out = a.new_full((30_008, 264), torch.nan)
+    assert launch(*(ctypes.c_void_p(tensor.data_ptr()) for tensor in (a, w, out)), 30_008, 264, 200, None) == 0
     assert torch.equal(out, cute_gemm.matmul(a, w.T, config=name))
 
 

@@ -195,7 +195,7 @@ class HopperConfig:
         if self.swapped:
             return gcd(right, 64), 16
         # Wide boxes are worth storing up to a third of the columns twice.
-        return 16, next(cols for cols in (64, 32, 16, 8) if cols <= right and 3 * (-right % cols) <= right)
+        return 16, next((cols for cols in (64, 32, 16) if cols <= right and 3 * (-right % cols) <= right), 8)
 
     @property
     def boxes_across(self) -> int:
