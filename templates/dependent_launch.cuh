@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cute/config.hpp>
-#include <cute/numeric/int.hpp>
 
 namespace cute_gemm {
 
@@ -22,20 +21,11 @@ CUTE_DEVICE void admit_next_kernel() {
 #endif
 }
 
-CUTE_DEVICE void prefetch_into_l1(void const* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 CUTE_DEVICE void prefetch_into_l2(void const* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // A run of whole 16-byte vectors, by TMA.
 CUTE_DEVICE void prefetch_into_l2(void const* address, unsigned bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-}
-
-// A vector that will not be needed again, and so leaves the caches first.
-CUTE_DEVICE cute::uint128_t load_once(void const* address) {
-  uint4 words = __ldcs(static_cast<uint4 const*>(address));
-  cute::uint128_t vector;
-  memcpy(&vector, &words, 16);
-  return vector;
 }
 
 }  // namespace cute_gemm

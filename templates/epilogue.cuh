@@ -1,6 +1,4 @@
 // From accumulator registers to C. The config `C` has:
-//   Kind, Sums             what is added to the sums, and where in the tile of C each of them belongs
-//   SameAddend             a vector of Sums -> the first with the same addend
 //   Aligned                whether the rows of C start and end on 16 bytes
 //   Registers              (element, vector) -> the accumulator behind it
 //   FromRegisters          where those vectors go: in the staging tile, or without one in the tile of C
@@ -9,54 +7,14 @@
 
 #include <cutlass/numeric_conversion.h>
 
-#include "dependent_launch.cuh"
-#include "partition.cuh"
-#include "vectors.cuh"
+#include "addend.cuh"
 
 namespace cute_gemm {
-
-enum class Addend { None, Row, Matrix };  // a bias is one Row for all
 
 // The place at an offset in the row-major tile of C.
 template <class C>
 CUTE_DEVICE Corner moved(Corner corner, unsigned offset) {
   return {corner.row + int(offset / C::Cols), corner.col + int(offset % C::Cols), corner.item};
-}
-
-// A bias is needed when nothing is left to hide a load under. This must follow the wait for the previous kernel.
-template <class C, class Element>
-CUTE_DEVICE void prefetch_bias(Operands<Element> const& args, Corner corner) {
-  if constexpr (C::Kind == Addend::Row) {
-    int col = threadIdx.x % 32 * 16;  // a sector a lane
-    if (col < C::Cols && corner.col + col < args.addend.cols) {
-      prefetch_into_l1(args.addend.row(corner.item, 0) + corner.col + col);
-    }
-  }
-}
-
-// sums = alpha * sums + beta * addend, in fp32 and before the only rounding. Every family's sums pass through here.
-template <class C, class Element, class Accumulator>
-CUTE_DEVICE void scale_and_add(Accumulator* tCrC, Operands<Element> const& args, Corner corner,
-                               unsigned thread = threadIdx.x) {
-  if constexpr (C::Kind != Addend::None) {
-    using Part = typename C::Sums;
-    Matrix<Element const> addend = args.addend;
-    if (C::Kind == Addend::Row) addend.stride = 0;
-    GlobalView<Part, C::Cols, Element const> tCgD(addend, corner, thread);
-
-    uint32_t bits[Part::Count];
-    CUTE_UNROLL
-    for (int v = 0; v < Part::Count; ++v) {
-      bool inside = C::Kind == Addend::Row ? tCgD.has_column(v) : tCgD.contains(v);
-      int first = typename C::SameAddend{}(v);
-      bits[v] = first < v ? bits[first] : inside ? load_vector<Part::Width>(tCgD(v)) : 0;
-      CUTE_UNROLL
-      for (int i = 0; i < Part::Width; ++i) {
-        Accumulator& sum = tCrC[v * Part::Width + i];
-        sum = Accumulator(fmaf(args.alpha, float(sum), args.beta * float(Element::bitcast(bits[v] >> 16 * i))));
-      }
-    }
-  }
 }
 
 // The accumulators behind one vector, rounded to the output's type.

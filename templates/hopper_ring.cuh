@@ -7,6 +7,9 @@ namespace cute_gemm {
 
 using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
+// Lane 0's value, which the compiler then knows to be uniform, and cannot work out anew in every K tile.
+CUTE_DEVICE unsigned pinned(unsigned value) { return __shfl_sync(~0u, value, 0); }
+
 // A place in the ring. A barrier's phase flips once a lap, so a wait names the lap by its parity.
 template <int Stages>
 struct Cursor {
@@ -51,11 +54,11 @@ struct SharedStorage {
     }
   }
 
-  // For a whole warp, once its MMAs have read the slot. Lane i tells peer i.
-  CUTE_DEVICE void release(unsigned index, unsigned peers) {
+  // For a whole warp, once its MMAs have read the slot. Lane i tells peer i, counted from the rank `first`.
+  CUTE_DEVICE void release(unsigned index, unsigned first, unsigned peers) {
     unsigned lane = threadIdx.x % 32;
     __syncwarp();
-    empty[index].arrive(lane, lane < peers);
+    empty[index].arrive(first + lane, lane < peers);
   }
 };
 

@@ -62,7 +62,6 @@ CUTE_DEVICE void add_slices(Arguments<typename Config::Element> const& args) {
 
     admit_next_kernel();  // it will wait for this one, which waits for the first
     wait_for_previous_kernel();
-    prefetch_bias<typename Config::C>(args.operands, corner);
     Quad total = add_parts<16>(args.slices, [&](int64_t i) { return load_quad(first + i * gridDim.x * Quads); });
     store_total<typename Config::C>(total, args.operands, corner, quad);
   }

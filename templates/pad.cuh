@@ -49,11 +49,7 @@ extern "C" __global__ void __launch_bounds__(PadThreads) pad(__grid_constant__ P
   uint128_t low[PadVectors] = {}, high[PadVectors] = {};
   CUTE_UNROLL
   for (int i = 0, col = first; i < PadVectors; ++i, col += step) {
-#ifdef PLAIN_PAD
     if (inland(col)) low[i] = load_vector<8>(from + col - shift), high[i] = load_vector<8>(from + col - shift + 8);
-#else
-    if (inland(col)) low[i] = load_once(from + col - shift), high[i] = load_once(from + col - shift + 8);
-#endif
   }
   CUTE_UNROLL
   for (int i = 0, col = first; i < PadVectors; ++i, col += step) {

@@ -68,9 +68,9 @@ CUTE_DEVICE void tiny_gemm(Operands<typename Config::Element> args) {
 
   tCrB.prefetch();
   tCrA.prefetch();
+  prefetch_bias<typename Config::C>(args, corner);
   wait_for_previous_kernel();
   admit_next_kernel();
-  prefetch_bias<typename Config::C>(args, corner);
 
   float tCrC[MmaM * MmaN][4] = {};
   CUTE_NO_UNROLL

@@ -9,17 +9,19 @@
 
 #include "machine.hpp"
 
-inline unsigned __shfl_sync(unsigned, unsigned uniform, int) { return uniform; }
+inline unsigned __shfl_sync(unsigned, unsigned value, int lane) {
+  auto& values = machine::next_exchange<unsigned[32]>();
+  values[machine::lane()] = value;
+  machine::meet_warp();
+  return values[lane];
+}
+inline void* __cvta_shared_to_generic(unsigned address) { return machine::block().memory + address % (1 << 24); }
 inline void __syncwarp() { machine::meet_warp(); }
 inline void* __cluster_map_shared_rank(void* pointer, unsigned rank) { return machine::in_block(pointer, rank); }
 
 namespace cute_gemm {
 inline void wait_for_previous_kernel() { machine::block().waited = true; }
 inline void admit_next_kernel() {}
-inline cute::uint128_t load_once(void const* at) {
-  return machine::touch_global(at, 16, false) ? *static_cast<cute::uint128_t const*>(at) : cute::uint128_t{};
-}
-inline void prefetch_into_l1(void const* at) { machine::touch_global(at, 2, false); }
 inline void prefetch_into_l2(void const*, unsigned = 0) {}
 inline uint32_t host_smem_address(void const* pointer) { return machine::rank << 24 | machine::address_of(pointer); }
 }  // namespace cute_gemm

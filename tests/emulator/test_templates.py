@@ -42,6 +42,7 @@ PLANTED = {bug: (CLASSIC, *edit) for bug, edit in IN_MULTISTAGE.items()} | {
     "another swizzle in the descriptor": (LARGE, "LayoutType::B128", "LayoutType::B64", WRONG),
     "ping-pong out of turn": (PING_PONG, "shared.turn[warpgroup].wait(turn);", ";", ""),
     "a load under the previous kernel": (PING_PONG, "wait_for_previous_kernel();  // the c", "//", "previous kernel"),
+    "a slot released to another part of K": (SPLIT, "Config::Split ? work.deep : 0", "0", "deadlock"),
     "parts read before they are written": (SPLIT, "cluster_sync();", "", WRONG),
     "a block that leaves with its part unread": (SPLIT, "cluster_wait();  // no block", "//", "has left"),
     "no barrier before the warps' parts are added": (TINY, "__syncthreads();  // every warp's part", "//", WRONG),
@@ -99,7 +100,8 @@ def against_the_model(kernel, dtype="fp16"):
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_the_kernel_agrees_with_torch_matmul(kernel, name, dtype):
-    for shape in SHAPES:
+    deep = [(5, 8, 2056)] * (parse_config(name).knobs.get("split", 1) > 1)  # each part goes round its ring
+    for shape in SHAPES + deep:
         assert fault(kernel(name, Form(dtype)), shape, dtype) is None, shape
 
 
@@ -133,7 +135,7 @@ def test_any_strides_are_padded_without_a_look_outside_the_operands(kernel):
 @pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_caught(kernel, bug):
     name, old, new, symptom = PLANTED[bug]
-    assert symptom in fault(kernel(name, planted=(old, new)), (333, 264, 200))
+    assert symptom in fault(kernel(name, planted=(old, new)), (333, 264, 1032 if name == SPLIT else 200))
 
 
 def test_a_kernel_whose_swizzle_is_not_the_models_is_caught(kernel):

@@ -1,0 +1,88 @@
+// wgmma, and the descriptors by which it finds its operands in shared memory. It takes 64 rows of its left
+// operand, and any multiple of 8 of its right. A is on the left unless the config swaps them, so that few
+// rows of A waste nothing.
+#pragma once
+
+#include <cute/arch/mma_sm90_desc.hpp>
+#include <cute/arch/mma_sm90_gmma.hpp>
+
+#include "hopper_ring.cuh"
+
+namespace cute_gemm {
+
+// One operand's rows for a warpgroup, in the ring's first slot.
+template <class Config, class Operand>
+class Descriptor {
+  using Element = typename Config::Element;
+
+ public:
+  // In a cluster, an address has the block's rank in its high bits.
+  CUTE_DEVICE Descriptor(Element const* slot, unsigned row)
+      : low_(pinned(uint32_t(fields()) + (cast_smem_ptr_to_uint(slot + Operand::Start) & 0x3ffff) / 16 +
+                    units(row, 0))) {}
+
+  // The address is in the lowest bits, and no step within the ring carries out of them.
+  CUTE_DEVICE uint64_t operator()(unsigned slot, unsigned row, unsigned k) const {
+    constexpr unsigned SlotUnits = SharedStorage<Config>::SlotSize * sizeof(Element) / 16;
+    return fields() >> 32 << 32 | low_ + slot * SlotUnits + units(row, k);
+  }
+
+ private:
+  // A descriptor counts in 16 bytes.
+  CUTE_DEVICE static unsigned units(unsigned row, unsigned k) {
+    return typename Operand::Shared{}(row, k) * sizeof(Element) / 16;
+  }
+
+  CUTE_DEVICE static uint64_t fields() {
+    GmmaDescriptor all;
+    all.bitfield.layout_type_ = uint8_t(Operand::Mode);
+    // The two offsets change their meaning where an operand is both transposed and swizzled.
+    constexpr bool Crossed = Operand::Transposed && Operand::Span > 8;
+    all.bitfield.leading_byte_offset_ = Crossed ? units(Operand::Span, 0) : units(0, 8);
+    all.bitfield.stride_byte_offset_ = Crossed ? units(0, 8) : units(8, 0);
+    return all.desc_;
+  }
+
+  uint32_t low_;
+};
+
+template <class Config>
+struct Descriptors {
+  Descriptor<Config, conditional_t<Config::Swapped, typename Config::B, typename Config::A>> left;
+  Descriptor<Config, conditional_t<Config::Swapped, typename Config::A, typename Config::B>> right;
+
+  CUTE_DEVICE Descriptors(typename Config::Element const* slot, unsigned warpgroup)
+      : left(slot, warpgroup * Config::LeftStep), right(slot, warpgroup * Config::RightStep) {}
+};
+
+template <class Mma, size_t... I>
+CUTE_DEVICE void wgmma(uint64_t left, uint64_t right, float* sums, bool add, index_sequence<I...>) {
+  Mma::fma(left, right, sums[I]..., SM90::GMMA::ScaleOut(add));
+}
+
+// A warpgroup's accumulators.
+template <class Config>
+struct Sums {
+  static constexpr int PerMma = sizeof(typename Config::Mma::CRegisters) / sizeof(float);
+  float tCrC[Config::Atoms * PerMma];  // (MMA, MMA along the left operand's rows)
+
+  // Starts one K tile's MMAs as one group. A tile's first overwrites the sums.
+  CUTE_DEVICE void multiply(Descriptors<Config> const& ring, unsigned slot, bool first) {
+    warpgroup_arrive();
+    CUTE_UNROLL
+    for (int i = 0; i < Config::Atoms * Config::TileK / 16; ++i) {
+      int atom = i % Config::Atoms, k = i / Config::Atoms * 16;
+      wgmma<typename Config::Mma>(ring.left(slot, 64 * atom, k), ring.right(slot, 0, k), tCrC + atom * PerMma,
+                                  k > 0 || !first, make_index_sequence<PerMma>{});
+    }
+    warpgroup_commit_batch();
+  }
+
+  CUTE_DEVICE void wait_for_all() {
+    warpgroup_wait<0>();
+    CUTE_UNROLL
+    for (float& sum : tCrC) warpgroup_fence_operand(sum);  // the compiler must not read one any earlier
+  }
+};
+
+}  // namespace cute_gemm
