@@ -39,6 +39,9 @@ class Boxes {
   }
 
   CUTE_DEVICE void prefetch(int k) const {
+#ifndef OLD_PF
+    if (Operand::Transposed && inside_ < Rows) return;  // prefetching a box narrower than its swizzle faults
+#endif
     for_each(k, [&](auto* map, int, auto... place) { SM90_TMA_LOAD_4D::PREFETCH::copy(map, place...); });
   }
 
@@ -135,7 +138,10 @@ CUTE_DEVICE void produce(Arguments<typename Config::Element> const& args, Shared
     }
   }
 
-  if (IsA && args.cluster.peers() > 1) {  // a block must outlive its peers' arrivals on its barriers
+#ifdef OLD_TAIL
+  if (args.cluster.peers() > 1)
+#endif
+  if constexpr (IsA) {  // a block must outlive all arrivals on its barriers
     for (int i = 0; i < Config::Stages; ++i, ++write) shared.empty[write.slot].wait(write.parity ^ 1);
   }
 }

@@ -11,8 +11,8 @@ from cute_gemm.runtime.gpu import Gpu
 
 MENU_ROWS = 4096  # every M up to this is served by one menu
 MENU_SIZE = 11  # the padding kernel makes a dozen
-# The Ms on which a menu is judged. Few are round numbers, which would flatter large tiles.
-ANCHORS = (1, *dict.fromkeys(8 * round(MENU_ROWS / 8 / 1.135**step) for step in range(50)))
+# The Ms on which a menu is judged: one every 13%, and the powers of two that programs favour.
+ANCHORS = (*{8 * round(MENU_ROWS / 8 / 1.135**step) for step in range(50)}, *(2**bits for bits in range(13)))
 WORST_FIRST = 6  # the power of a slowdown that a menu is to keep small
 
 

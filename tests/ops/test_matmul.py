@@ -190,3 +190,10 @@ def test_importing_the_packages_does_not_import_torch():
 def test_importing_the_kernels_leaves_a_programs_help_to_it():
     script = "import sys, cute_gemm.families; print(sys.argv[1:])"
     assert subprocess.check_output([sys.executable, "-c", script, "--help"], text=True) == "['--help']\n"
+
+
+@gpu
+def test_a_prefetch_meets_a_transposed_operand_narrower_than_its_box():
+    a, b = whole_numbers(64, 58_944), whole_numbers(64, 32)
+    config = runnable("hopper_64x64x64_single_s8_B3M3S3_c2x1x1_k1_b8_pdl2")
+    assert torch.equal(cute_gemm.matmul(a.T, b, config=config), expected(a.T, b))

@@ -15,43 +15,53 @@ from cute_gemm.runtime.gpu import Gpu
 
 Numbers = Any  # a number, or an array of them; all broadcast against each other
 
-SHARPNESS = 2.97  # of `overlapped`, within an SM
-SHARED_SHARPNESS = 3.53  # between SMs, L2 and DRAM
-CLOCK = 1.27  # of the reported clock, once the tensor cores draw their power
-BUSY_SLOWDOWN = 0.498  # more of that when all SMs are at work
+# Overlap: a higher power is closer to the longest part alone.
+SM_POWER = 9.39
+GPU_POWER = 3.45
+# MMAs.
+CLOCK = 0.912  # share of the reported clock
+BUSY_SLOWDOWN = 0.0575  # when all SMs draw power
+LONE_WARPGROUP = 1.05  # nobody fills the gaps between its MMAs
 MMA_BYTES_PER_CLOCK = 113.0  # from shared memory
-FILL_BYTES_PER_CLOCK = 95.3  # into the ring
-MULTICAST_CLOCKS = 21.0  # a K tile, as peers wait for each other
-RING_SHARE = 0.305
-REFILL_CLOCKS = 2350.0  # from a slot's release until it is full again
-BOX_CLOCKS = 139.0
-ROW_CLOCKS = 0.354  # TMA moves a box row by row, however narrow the rows are
-OFF_SECTOR_CLOCKS = 0.573  # and more again where rows do not start on 32
-OUTSIDE_CLOCKS = 0.0321  # more for a row that is filled with zeros
-CUT_CLOCKS = 1.17  # or that is in part
-L2_BYTES_PER_CLOCK = 44.3  # an SM
-L2_OFF_SECTOR = 0.741
-L2_OFF_LINE = 0.531
-STORE_ROW_CLOCKS = 3.67
-STORE_OFF_SECTOR_CLOCKS = 4.86
-CUT_STORE_CLOCKS = 3.28
-STORE_BYTES_PER_CLOCK = 29.8
-TILE_ISSUE_CLOCKS = 185.0
-LONE = 1.03
-K_TILE_CLOCKS = 278.0
-EXPOSED_STORE = 0.54  # share of a tile's store that holds up the next tile, unless it is hidden
-LAST_WAVE = 1.19
-LAST_STORE = 0.337  # share of the last wave's stores at DRAM's rate, with nothing to hide them
-LAUNCH_US = 1.82
-EARLY_US = 0.106  # gained where there is room for the next kernel's block
-WARM_US = 0.0817  # gained on top by warming the L2
-CLUSTER_US = 0.0175
-CLUSTER_SUM_US = 1.09
-PAIRED = 0.846
-SLICE_US = 0.0181
-SLICE_SUM_US = 1.15
-SUM_BYTES_PER_CLOCK = 2.27
-UNALIGNED_CLOCKS = {"BoxStore": 0, "RowStore": 0.05, "DirectStore": 0.4}  # more an element; rough
+K_TILE_CLOCKS = 181.0  # the consumers' loop, however little it multiplies
+# Loads.
+BOX_CLOCKS = 38.6
+ROW_CLOCKS = 1.0  # TMA moves a box row by row, however narrow the rows are
+OFF_SECTOR_CLOCKS = 0.972  # more where rows do not start on 32 bytes
+CUT_CLOCKS = 0.718  # more where a box reaches the end of its rows
+OUTSIDE_CLOCKS = 0.0318  # for each row of zeros in the whole grid: they queue somewhere
+FILL_BYTES_PER_CLOCK = 80.6  # into a ring
+REFILL_CLOCKS = 1820.0  # from a slot's release until it is full again
+SLOT_BYTES_PER_CLOCK = 42.6  # a larger slot takes longer to refill
+WARM_REFILL = 0.55  # share of that where the L2 was warmed in time
+RING_HEAD_START = 0.295  # share of a ring that is filled at no cost
+L2_BYTES_PER_CLOCK = 36.2  # an SM
+MERGED_READS = 0.65  # share of the traffic for whole lines without multicast, which SMs then read together
+L2_OFF_SECTOR = 0.301  # more traffic where rows do not start on 32 bytes
+# Stores.
+STORE_ROW_CLOCKS = 2.77
+STORE_OFF_SECTOR_CLOCKS = 1.79
+STORE_CUT_CLOCKS = 6.78
+STORE_BYTES_PER_CLOCK = 82.2
+WIDE_STORES = 0.0454  # DRAM takes the widest tiles' stores slower by this share
+ONE_BUFFER = 1.27  # each box then waits for the last
+EXPOSED_STORE = 0.805  # share of a tile's store that holds up the next tile, unless it is hidden
+LAST_STORE = 0.232  # share of it that shows at the kernel's end
+LAST_WAVE = 1.1  # times what the last wave's bytes would take in DRAM
+SUM_BYTES_PER_CLOCK = 9.36  # of a split K's parts
+UNALIGNED_CLOCKS = {"BoxStore": 0, "RowStore": 0.01, "DirectStore": 1.5}  # more an element; not fitted
+# Launches.
+LAUNCH_US = 1.69
+EARLY_US = 0.148  # gained where there is room for the next kernel's block
+PAIRED = 0.684  # share of the time where two blocks run on an SM
+CLUSTER_US = 0.0552
+LOCKSTEP = 0.00532  # share of the time, for each doubling: a cluster goes at its slowest block's pace
+DOUBLING_US = 0.0443  # of a cluster's size
+CROWDED_US = 0.309  # more where clusters must find room beside other blocks
+WAVES_US = 0.0692  # for having more than one
+CLUSTER_SUM_US = 0.805
+SLICE_SUM_US = 0.926
+SLICE_US = 0.0221
 
 
 class Traits(NamedTuple):
@@ -64,11 +74,12 @@ class Traits(NamedTuple):
     mmas: Numbers  # a K tile
     width: Numbers  # of one
     lone: Numbers
-    hides_store: Numbers
+    hidden: Numbers  # share of a tile's store, under each K tile of the next
     span_a: Numbers
     span_b: Numbers
     store_rows: Numbers  # a tile
     store_cols: Numbers
+    one_buffer: Numbers
     unaligned_clocks: Numbers
     small: Numbers  # two blocks fit on an SM
 
@@ -83,11 +94,12 @@ class Traits(NamedTuple):
             mmas=config.sharers * config.atoms * k // WGMMA_K,
             width=config.share[1],
             lone=config.consumers == 1,
-            hides_store=config.defers or config.schedule == "pingpong",
+            hidden=1 if config.schedule == "pingpong" else config.defers / (config.atoms * config.boxes_across),
             span_a=config.load_box(form, "A")[1],
             span_b=config.load_box(form, "B")[1],
             store_rows=4 * config.sharers * config.atoms * config.boxes_across * config.store_box[0],
             store_cols=config.store_box[1],
+            one_buffer=config.store_buffers == 1 < config.atoms * config.boxes_across,
             unaligned_clocks=UNALIGNED_CLOCKS[config.store(form)] * (config.split == 1),
             small=config.expected_blocks(gpu) > 1,
         )
@@ -108,73 +120,108 @@ def estimates_us(
 ) -> Numbers:
     """`m` stands in for the problem's."""
     n, k, (down, across, deep), size = problem.n, problem.k, cluster, prod(cluster)
-    clocks_per_us, splits = 1e3 * gpu.clock_ghz * CLOCK, split > 1
+    clocks_per_us = 1e3 * gpu.clock_ghz * CLOCK
     tiles = problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(n / (kernel.n * across)) * across
     blocks, k_tiles = tiles * split, np.ceil(k / (kernel.k * split))
-    waves, inside = np.ceil(blocks / usable_sms(size, gpu)), k / (k_tiles * kernel.k * split)
-    busy = blocks / waves / gpu.sms
+    waves, depth = np.ceil(blocks / usable_sms(size, gpu)), k_tiles * kernel.k * split
 
-    issue = fill = l2_bytes = hot_clocks = 0
     form = Form(layout=problem.layout)
-    for operand, extent, rows, span, sharers in (
-        ("A", m, kernel.m, kernel.span_a, across),
-        ("B", n, kernel.n, kernel.span_b, down),
-    ):
-        loaded, strips = np.minimum(rows, extent), np.ceil(extent / rows)
-        if form.transposed(operand):
-            boxes, height, length = np.ceil(loaded / span), kernel.k / sharers, extent
-            pitch, filled = np.gcd(_pitch(extent), rows), inside
-        else:
-            boxes, height, length = kernel.k / span, np.minimum(rows / sharers, extent), k
-            pitch, filled = _pitch(k), inside * np.ceil(k / span) * span / k
-        cut = (length % span > 0) / np.ceil(length / span)  # the share of boxes that reach past a row's end
-        row_clocks = ROW_CLOCKS + OFF_SECTOR_CLOCKS * (pitch == VECTOR) + CUT_CLOCKS * cut
-        issue = issue + boxes * (BOX_CLOCKS + height * row_clocks)
-        fill = fill + loaded * kernel.k * ELEMENT_BYTES
-        read = tiles / sharers * extent / strips * k * ELEMENT_BYTES
-        l2_bytes = l2_bytes + read * (1 + L2_OFF_LINE * (pitch < 64) + L2_OFF_SECTOR * (pitch == VECTOR))
-        requests = blocks * k_tiles * boxes * height
-        hot_clocks = hot_clocks + requests * OUTSIDE_CLOCKS * (1 - filled)
+    a = _loads(form.transposed("A"), m, kernel.m, kernel.span_a, across, kernel.k, k, depth)
+    b = _loads(form.transposed("B"), n, kernel.n, kernel.span_b, down, kernel.k, k, depth)
+    issue, fill_bytes, l2_bytes, zero_rows = (of_a + of_b for of_a, of_b in zip(a, b, strict=True))
 
-    # A narrow wgmma waits for shared memory to deliver its operands, not for the tensor cores.
-    one = np.maximum(kernel.width / 2, (WGMMA_ROWS + kernel.width) * WGMMA_K * ELEMENT_BYTES / MMA_BYTES_PER_CLOCK)
-    mma = overlapped(kernel.mmas * one * np.where(kernel.lone, LONE, 1), K_TILE_CLOCKS) * (1 + BUSY_SLOWDOWN * busy)
-    elements = np.minimum(kernel.m, m) * np.minimum(kernel.n, n)
-    row_clocks = STORE_ROW_CLOCKS + STORE_OFF_SECTOR_CLOCKS * (_pitch(n) == VECTOR)
-    boxes = np.ceil(n / kernel.store_cols)
-    row_clocks = row_clocks + CUT_STORE_CLOCKS * (n % kernel.store_cols > 0) / boxes
-    used = np.minimum(1, m / kernel.m) * np.minimum(1, boxes * kernel.store_cols / kernel.n)
-    store = kernel.store_rows * used * row_clocks
-    store = store + elements * (ELEMENT_BYTES / STORE_BYTES_PER_CLOCK + kernel.unaligned_clocks)
-    store = np.where(splits, 4 * kernel.m * kernel.n / SUM_BYTES_PER_CLOCK, store)
-    between = (waves - 1) / waves * store
-    tile_clocks = overlapped(
-        k_tiles * mma + np.where(kernel.hides_store, 0, EXPOSED_STORE * between),
-        k_tiles * issue + between + TILE_ISSUE_CLOCKS,
-        k_tiles * fill / FILL_BYTES_PER_CLOCK,
-        np.maximum(0, k_tiles - RING_SHARE * kernel.stages / waves) * REFILL_CLOCKS / kernel.stages,
-        power=SHARPNESS,
-    ) + k_tiles * MULTICAST_CLOCKS * np.log2(down * across)
-
-    us_per_byte = memory_us(problem, gpu) / problem.bytes * problem.batch * ELEMENT_BYTES
-    busy_us = overlapped(
-        waves * tile_clocks * np.where(kernel.small & (blocks > gpu.sms), PAIRED, 1) / clocks_per_us,
-        l2_bytes / (L2_BYTES_PER_CLOCK * gpu.sms * clocks_per_us),
-        us_per_byte * ((m + n) * k + m * n * (waves - 1) / waves),
-        power=SHARED_SHARPNESS,
+    mma = _mma_clocks(kernel) * (1 + BUSY_SLOWDOWN * blocks / waves / gpu.sms)
+    store = _store_clocks(kernel, m, n)
+    between = (waves - 1) / waves * store  # a tile, on average
+    refill = (
+        (REFILL_CLOCKS + fill_bytes / SLOT_BYTES_PER_CLOCK)
+        * np.where(warms & kernel.small, WARM_REFILL, 1)
+        / kernel.stages
     )
-    sums_us = CLUSTER_SUM_US * (deep > 1)
-    sums_us = sums_us + (split > deep) * (SLICE_SUM_US + SLICE_US * split / deep)
+    tile_clocks = overlapped(
+        k_tiles * mma + EXPOSED_STORE * between * np.maximum(0, 1 - k_tiles * kernel.hidden),
+        k_tiles * issue + between,
+        k_tiles * fill_bytes / FILL_BYTES_PER_CLOCK,
+        np.maximum(0, k_tiles - RING_HEAD_START * kernel.stages / waves) * refill,
+        power=SM_POWER,
+    )
+    paired = kernel.small & (waves > 1)
+
+    element_us = memory_us(problem, gpu) / problem.bytes * problem.batch * ELEMENT_BYTES
+    busy_us = overlapped(
+        waves * tile_clocks * np.where(paired, PAIRED, 1) / clocks_per_us,
+        tiles * l2_bytes / (L2_BYTES_PER_CLOCK * gpu.sms * clocks_per_us),
+        element_us * ((m + n) * k + m * n * (waves - 1) / waves * (1 + WIDE_STORES * kernel.n / 256)),
+        power=GPU_POWER,
+    )
+    last_clocks = np.where(split > 1, waves * 4 * kernel.m * kernel.n / SUM_BYTES_PER_CLOCK, LAST_STORE * store)
     return (
         LAUNCH_US
-        - kernel.small * (EARLY_US + WARM_US * warms)
+        - kernel.small * EARLY_US
         + CLUSTER_US * (size > 1)
-        + hot_clocks / clocks_per_us
-        + busy_us
-        + LAST_STORE * store / clocks_per_us
-        + LAST_WAVE * us_per_byte * m * n / waves
-        + sums_us
+        + (DOUBLING_US + CROWDED_US * paired) * np.log2(size)
+        + WAVES_US * (waves > 1)
+        + busy_us * (1 + LOCKSTEP * np.log2(size))
+        + (blocks * k_tiles * zero_rows * OUTSIDE_CLOCKS + last_clocks) / clocks_per_us
+        + LAST_WAVE * element_us * m * n / waves
+        + CLUSTER_SUM_US * (deep > 1)
+        + (split > deep) * (SLICE_SUM_US + SLICE_US * split / deep)
     )
+
+
+def _mma_clocks(kernel: Traits) -> Numbers:
+    """For a K tile. A narrow wgmma waits for shared memory to deliver its operands, not for the tensor cores."""
+    one = np.maximum(kernel.width / 2, (WGMMA_ROWS + kernel.width) * WGMMA_K * ELEMENT_BYTES / MMA_BYTES_PER_CLOCK)
+    return overlapped(kernel.mmas * one * np.where(kernel.lone, LONE_WARPGROUP, 1), K_TILE_CLOCKS)
+
+
+def _loads(
+    transposed: bool,
+    extent: Numbers,
+    rows: Numbers,
+    span: Numbers,
+    sharers: Numbers,
+    tile_k: Numbers,
+    k: int,
+    depth: Numbers,
+) -> tuple[Numbers, ...]:
+    """One operand's TMA clocks and bytes for a K tile, its L2 bytes for a tile of C, and a K tile's rows of zeros.
+
+    `depth` is K as the kernel rounds it up.
+    """
+    loaded = np.minimum(rows, extent)
+    if transposed:
+        boxes, height, length = np.ceil(loaded / span), tile_k / sharers, extent
+        pitch, filled = np.gcd(_pitch(extent), rows), k / depth
+    else:
+        boxes, height, length = tile_k / span, np.minimum(rows / sharers, extent), k
+        pitch, filled = _pitch(k), np.ceil(k / span) * span / depth
+    cut = (length % span > 0) / np.ceil(length / span)
+    row_clocks = ROW_CLOCKS + OFF_SECTOR_CLOCKS * (pitch == VECTOR) + CUT_CLOCKS * cut
+    read = (
+        extent
+        / np.ceil(extent / rows)
+        * np.where((pitch == 64) & (sharers == 1), MERGED_READS, 1 / sharers)
+        * k
+        * ELEMENT_BYTES
+    )
+    return (
+        boxes * (BOX_CLOCKS + height * row_clocks),
+        loaded * tile_k * ELEMENT_BYTES,
+        read * (1 + L2_OFF_SECTOR * (pitch == VECTOR)),
+        boxes * height * (1 - filled),
+    )
+
+
+def _store_clocks(kernel: Traits, m: Numbers, n: int) -> Numbers:
+    """For a tile."""
+    boxes = np.ceil(n / kernel.store_cols)
+    row_clocks = STORE_ROW_CLOCKS + STORE_OFF_SECTOR_CLOCKS * (_pitch(n) == VECTOR)
+    row_clocks = row_clocks + STORE_CUT_CLOCKS * (n % kernel.store_cols > 0) / boxes
+    rows = kernel.store_rows * np.minimum(1, m / kernel.m) * np.minimum(1, boxes * kernel.store_cols / kernel.n)
+    elements = np.minimum(kernel.m, m) * np.minimum(kernel.n, n)
+    clocks = rows * row_clocks + elements * (ELEMENT_BYTES / STORE_BYTES_PER_CLOCK + kernel.unaligned_clocks)
+    return clocks * np.where(kernel.one_buffer, ONE_BUFFER, 1)
 
 
 def _pitch(length: Numbers) -> Numbers:

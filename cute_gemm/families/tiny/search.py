@@ -1,4 +1,4 @@
-"""Which tiny configs are worth trying, and a rough time to rank them by, with constants from an H200."""
+"""Which tiny configs are worth trying, and a rough time to rank them by, with constants fitted on an H100."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,12 +16,12 @@ from cute_gemm.runtime.gpu import Gpu
 SIDES = (1, 2, 4, 8, 16, 32)
 WARPS = (1, 2, 4, 8, 12, 16, 24)
 LOADS = (1, 2, 4, 8)
-STOCK = (((4, 8, 3072), 12), ((8, 16, 2048), 16), ((16, 16, 128), 4))  # tiles and warps
-LAUNCH_US = 0.848
-WARP_US = 0.0343
-L2_BYTES_PER_CLOCK = 18.5  # an SM, in half lines
-ROUND_TRIP_US = 0.0062
-MEMORY_SLOWDOWN = 1.34  # loads of half lines, and no ring to keep them coming
+STOCK = (((4, 8, 3072), 12), ((8, 16, 2048), 16), ((16, 16, 128), 4), ((16, 32, 256), 4))  # tiles and warps
+LAUNCH_US = 0.478
+WARP_US = 0.0304
+L2_BYTES_PER_CLOCK = 28.7  # an SM, in half lines
+ROUND_TRIP_US = 0.699
+MEMORY_SLOWDOWN = 1.19  # loads of half lines, and no ring to keep them coming
 
 
 def estimate_us(config: TinyConfig, problem: Problem, gpu: Gpu) -> float:
