@@ -8,8 +8,8 @@
 
 namespace cute_gemm {
 
-// This block's boxes of one operand, for one tile of C. The blocks of a cluster that need the same tile each load a share
-// of its stored rows, and multicast it to all.
+// This block's boxes of one operand, for one tile of C. The blocks of a cluster that need the same tile each
+// load a share of its stored rows, and multicast it to all.
 //
 // TMA fills a row outside the matrix several times slower than it loads one. Only past K's end are its zeros
 // needed. Past M's or N's end nothing is loaded: what the slot holds there reaches only sums outside C.
@@ -39,9 +39,7 @@ class Boxes {
   }
 
   CUTE_DEVICE void prefetch(int k) const {
-#ifndef OLD_PF
     if (Operand::Transposed && inside_ < Rows) return;  // prefetching a box narrower than its swizzle faults
-#endif
     for_each(k, [&](auto* map, int, auto... place) { SM90_TMA_LOAD_4D::PREFETCH::copy(map, place...); });
   }
 
@@ -138,9 +136,6 @@ CUTE_DEVICE void produce(Arguments<typename Config::Element> const& args, Shared
     }
   }
 
-#ifdef OLD_TAIL
-  if (args.cluster.peers() > 1)
-#endif
   if constexpr (IsA) {  // a block must outlive all arrivals on its barriers
     for (int i = 0; i < Config::Stages; ++i, ++write) shared.empty[write.slot].wait(write.parity ^ 1);
   }

@@ -10,7 +10,7 @@
 
 namespace cute_gemm {
 
-constexpr int SliceThreads = 128;  // a block of the second kernel
+constexpr int SliceThreads = 64;  // a block of the second kernel: few, so that its loads spread over many SMs
 
 // `ring` has room for the tile in fp32. A block has one tile only, so its ring is of no further use.
 template <class Config>
