@@ -39,5 +39,5 @@ def test_stores_straight_from_swapped_sums_do_not_serialise_wgmma():
 @pytest.mark.gpu  # it needs none, but takes minutes
 @pytest.mark.parametrize("config", STOCK, ids=str)
 def test_nor_does_it_in_another_form(config):
-    forms = [Form("bf16", "NT", True, "row"), Form("fp16", "TT", True, "matrix"), Form("fp16", "TT", False)]
+    forms = [Form("bf16", "NT", True, "row"), Form("bf16", "TT", False, "matrix"), Form("fp16", "TT", False)]
     assert [spill_bytes(config, form) for form in forms] == [0] * len(forms)

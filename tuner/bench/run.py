@@ -35,7 +35,7 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path) -> Benchmark:
     budgets = _budgets(groups, gpu, dtype, trials)
     for problem in budgets:
         require_memory(problem, gpu)
-    named = [] if set(groups) == set(GROUPS) else list(groups)
+    named = [name for name in groups if name == GIVEN or not set(GROUPS) <= set(groups)]
     folder = out / "-".join([card_slug(gpu), "bench", *named, dtype])
     folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad --out costs no measurements
 
