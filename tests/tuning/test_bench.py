@@ -206,6 +206,16 @@ def test_all_groups_share_one_report_in_a_short_folder(card, tmp_path, monkeypat
     ]
 
 
+def test_given_shapes_beside_all_groups_get_their_own_folder_and_a_full_command(card, tmp_path, monkeypatch):
+    cases = {name: [Problem(64, 64, 64, "bf16")] for name in ("dense", "odd", "batched", "untuned")}
+    cases |= {"model": [], "calls": [], "given": [Problem(8, 16, 32, "bf16")]}
+    monkeypatch.setattr("tuner.__main__.read_groups", lambda *_: cases)
+    monkeypatch.setattr(Contest, "_neighbours", lambda *_: [])
+    assert main(["bench", "--trials", "1", "--out", str(tmp_path)]) == 0
+    report = (tmp_path / "sm-90-bench-all-given-bf16" / "report.md").read_text()
+    assert "bench dense odd batched untuned model calls --dtype bf16 --trials 1 --shape 8x16x32" in report
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [

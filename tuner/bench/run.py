@@ -35,8 +35,9 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path) -> Benchmark:
     budgets = _budgets(groups, gpu, dtype, trials)
     for problem in budgets:
         require_memory(problem, gpu)
-    named = [name for name in groups if name == GIVEN or not set(GROUPS) <= set(groups)]
-    folder = out / "-".join([card_slug(gpu), "bench", *named, dtype])
+    named = [] if set(groups) == set(GROUPS) else list(groups)
+    short = ["all", GIVEN] if set(groups) > set(GROUPS) else named
+    folder = out / "-".join([card_slug(gpu), "bench", *short, dtype])
     folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad --out costs no measurements
 
     command = _command(named, groups.get(GIVEN, []), dtype, trials)
