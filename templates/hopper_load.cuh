@@ -123,7 +123,7 @@ CUTE_DEVICE void produce(Arguments<typename Config::Element> const& args, Shared
     bool admits = IsA && place + work.step >= work.order.count;
     int admit_at = admits ? k_end - cute::min(Lead, k_tiles) * k_step : -1;
     if (place == work.first) {
-      // Memory idles while the previous kernel drains. But a prefetch holds up TMA as long as a load, so few pay.
+      // Memory idles while the previous kernel drains. But a prefetch holds up TMA as long as a load does.
       CUTE_NO_UNROLL
       for (int i = 0; i < cute::min(args.prefetch, k_tiles); ++i) boxes.prefetch(k_begin + i * k_step);
       wait_for_previous_kernel();  // the consumers' stores follow our loads, so they need no wait of their own

@@ -1,4 +1,4 @@
-"""The Hopper kernels that untuned calls choose from. None spills in any form."""
+"""The Hopper kernels that untuned calls choose from. None spills in any form: see docs/testing.md."""
 
 from collections.abc import Sequence
 from dataclasses import replace
