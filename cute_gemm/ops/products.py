@@ -2,13 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
 from cute_gemm.ops.checks import check_out
-from cute_gemm.ops.watchers import watched
+
+PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: str | Config | None = None) -> Tensor:
@@ -54,8 +57,18 @@ def _product(
         or (addend is not None and addend.requires_grad)
         or (out is not None and out.requires_grad)
     ) and torch.is_grad_enabled()
-    seen = watched(input, other, addend, out)
-    if not (needs_gradient or seen):
+    if not (
+        needs_gradient
+        or is_compiling()
+        or _unusual(input)
+        or _unusual(other)
+        or (addend is not None and _unusual(addend))
+        or (out is not None and _unusual(out))
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    ):
         return eager.product(input, other, addend, alpha, beta, config, out, transposed)
 
     if needs_gradient and out is not None:
@@ -63,12 +76,16 @@ def _product(
     if forward_ad._current_level >= 0:
         raise UsageError("there is no forward-mode derivative")
     name = config if config is None or isinstance(config, str) else config.name
-    differentiable = operator.product if seen else operator.EagerProduct.apply
-    result: Tensor = differentiable(input, other.t() if transposed else other, addend, alpha, beta, name)
+    result: Tensor = operator.product(input, other.t() if transposed else other, addend, alpha, beta, name)
     if out is None:
         return result
     check_out(out, result.shape, result)
     return out.copy_(result)
+
+
+def _unusual(tensor: Tensor) -> bool:
+    """Whether its memory, if it has any, is not simply its values."""
+    return type(tensor) not in PLAIN or tensor.is_neg() or tensor._is_zerotensor()
 
 
 def _autocast(tensor: Tensor) -> Tensor:
