@@ -13,6 +13,7 @@ from tests.tuning.fakes import GPU, FakeGpu, sweep
 from tuner.counters import ncu
 from tuner.counters.comparison import Counters, chosen_configs, compare
 from tuner.findings import Findings
+from tuner.gpu_worker import DEVICE, GpuWorker
 from tuner.report.counters import counters as counters_section
 from tuner.result import Result
 
@@ -120,7 +121,7 @@ def test_the_model_equals_live_counts_in_the_other_families():
     names = [runnable(name).name for name in (LARGE, HOPPER_NAMES[11], SPLIT, TINY)]
     problem = Problem(300, 264, 200)
     try:
-        profiles = ncu.profile(problem, 0, names)
+        profiles = GpuWorker(DEVICE).profile(problem, names)  # which takes turns with other jobs
     except ncu.CountersUnavailableError as error:
         if "ERR_NVGPUCTRPERM" not in str(error):
             raise
