@@ -1,14 +1,28 @@
 """Rules that more than one family keeps, for validity and for cost."""
 
+import re
+from math import ceil
 from typing import TypeVar, cast
 
 import numpy as np
 
+from cute_gemm.errors import UsageError
 from cute_gemm.families.space import STAGES
 from cute_gemm.problem import Problem, extents_text
 from cute_gemm.runtime.gpu import Gpu
 
 T = TypeVar("T", bound="float | np.ndarray")
+
+
+def name_parts(name: str, pattern: re.Pattern[str], example: str) -> re.Match[str]:
+    if not (match := pattern.fullmatch(name)):
+        raise UsageError(f"{name!r} is not a config name; one looks like {example}")
+    return match
+
+
+def covering_tiles(problem: Problem, rows: int, cols: int) -> int:
+    """How many of this size cover C, in every item of the batch."""
+    return problem.batch * ceil(problem.m / rows) * ceil(problem.n / cols)
 
 
 def ring_rejection(stages: int, tile: tuple[int, ...], shared_bytes: int, gpu: Gpu) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cute_gemm.problem import Problem
+from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
 MENU_ROWS = 4096  # every M up to this is served by one menu
@@ -14,6 +14,11 @@ MENU_SIZE = 11  # the padding kernel makes a dozen
 # The Ms on which a menu is judged: one every 13%, and the powers of two that programs favour.
 ANCHORS = (*{8 * round(MENU_ROWS / 8 / 1.135**step) for step in range(50)}, *(2**bits for bits in range(13)))
 WORST_FIRST = 6  # the power of a slowdown that a menu is to keep small
+
+
+def stock_form(problem: Problem) -> Form:
+    """The same for every M, though a single row of A is never transposed."""
+    return replace(problem, m=MENU_ROWS).form
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Stock:
         cls, configs: Sequence[Any], estimate: Callable[..., float], problem: Problem, gpu: Gpu, ms: Sequence[int]
     ) -> "Stock":
         """For configs whose launches leave nothing to choose."""
-        form = replace(problem, m=MENU_ROWS).form
+        form = stock_form(problem)
         usable = [config for config in configs if not config.rejection(form, gpu)]
         problems = [replace(problem, m=m) for m in ms]
         times = np.array([[estimate(config, each, gpu) for config in usable] for each in problems])

@@ -78,7 +78,8 @@ class Contest:
         centre, gpu = parse_config(leader.config), self._builder.gpu
         rows = dict.fromkeys(config for configs in self._variations(problem, centre).values() for config in configs)
         new = [c for c in rows if c.name not in self._tried[problem] and not c.rejection(problem.form, gpu)]
-        return [c for c in new if estimate_us(c, problem, gpu) < HOPELESS * estimate_us(centre, problem, gpu)]
+        limit = HOPELESS * estimate_us(centre, problem, gpu)
+        return [c for c in new if estimate_us(c, problem, gpu) < limit]
 
     def _decide(self, problem: Problem, neighbours: list[Future[Built]], faces_compiler: bool) -> Outcome:
         tried, rival = self._tried[problem], None

@@ -6,8 +6,7 @@ from functools import cached_property
 from math import ceil, gcd, prod
 from typing import ClassVar
 
-from cute_gemm.errors import UsageError
-from cute_gemm.families.rules import ring_rejection
+from cute_gemm.families.rules import covering_tiles, name_parts, ring_rejection
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem, extents_text, parse_extents
 from cute_gemm.runtime.arguments import Entry
@@ -60,9 +59,7 @@ class HopperConfig:
 
     @classmethod
     def parse(cls, name: str) -> "HopperConfig":
-        match = NAME.fullmatch(name)
-        if not match:
-            raise UsageError(f"{name!r} is not a config name; one looks like {EXAMPLE}")
+        match = name_parts(name, NAME, EXAMPLE)
         m, n, k = parse_extents(match["tile"], "MxNxK")
         down, across, deep = parse_extents(match["cluster"], "MxNxK")
         schedule, swapped = ARRANGEMENTS[match["arrangement"]]
@@ -185,6 +182,10 @@ class HopperConfig:
             cols = self.share[self.left_and_right.index(operand)]
         return rows // self.cluster[operand == "A"], gcd(cols, SWIZZLE_SPANS[self.swizzle])
 
+    def load_swizzle(self, form: Form, operand: str) -> Swizzle:
+        """Narrower than the config's where the box is."""
+        return Swizzle.for_rows(self.load_box(form, operand)[1], ELEMENT_BYTES)
+
     def boxes(self, form: Form) -> tuple[tuple[int, int], ...]:
         return self.load_box(form, "A"), self.load_box(form, "B"), self.store_box
 
@@ -256,8 +257,7 @@ class HopperConfig:
 
     def cluster_count(self, problem: Problem) -> int:
         """Places in the tile order."""
-        rows, cols = self.tile[0] * self.cluster[0], self.tile[1] * self.cluster[1]
-        return problem.batch * ceil(problem.m / rows) * ceil(problem.n / cols)
+        return covering_tiles(problem, self.tile[0] * self.cluster[0], self.tile[1] * self.cluster[1])
 
     def tile_count(self, problem: Problem) -> int:
         """With those outside C that fill a cluster."""

@@ -3,7 +3,6 @@
 from cute_gemm.families.cpp import cpp_type
 from cute_gemm.families.hopper.config import HopperConfig
 from cute_gemm.families.hopper.source import extended_shapes, major, wgmma_atom
-from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form
 
 
@@ -25,7 +24,7 @@ def declarations(config: HopperConfig, form: Form) -> str:
     ]
     for operand, ours, rows, sharers in zip("AB", config.left_and_right, (left, right), (across, down), strict=True):
         span = config.load_box(form, ours)[1]
-        swizzle = Swizzle.for_rows(span, ELEMENT_BYTES)
+        swizzle = config.load_swizzle(form, ours)
         atom = f"Layout_{major(form, ours)}_{f'SW{span * ELEMENT_BYTES}' if swizzle.bits else 'INTER'}_Atom"
         lines += [
             "",

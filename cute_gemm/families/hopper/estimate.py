@@ -110,6 +110,12 @@ def usable_sms(cluster: Numbers, gpu: Gpu) -> Numbers:
     return np.where(cluster <= 2, gpu.sms, gpu.sms * 10 // 11 // cluster * cluster)
 
 
+def tile_counts(kernel: Traits, cluster: Numbers, m: Numbers, problem: Problem) -> Numbers:
+    """With those outside C that fill a cluster."""
+    down, across, _ = cluster
+    return problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(problem.n / (kernel.n * across)) * across
+
+
 def estimate_us(config: HopperConfig, problem: Problem, gpu: Gpu) -> float:
     traits = Traits.of(config, problem.form, gpu)
     return float(estimates_us(traits, config.cluster, config.split, config.warms, problem.m, problem, gpu))
@@ -121,7 +127,7 @@ def estimates_us(
     """`m` stands in for the problem's."""
     n, k, (down, across, deep), size = problem.n, problem.k, cluster, prod(cluster)
     clocks_per_us = 1e3 * gpu.clock_ghz * CLOCK
-    tiles = problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(n / (kernel.n * across)) * across
+    tiles = tile_counts(kernel, cluster, m, problem)
     blocks, k_tiles = tiles * split, np.ceil(k / (kernel.k * split))
     waves, depth = np.ceil(blocks / usable_sms(size, gpu)), k_tiles * kernel.k * split
 

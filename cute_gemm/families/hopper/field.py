@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from cute_gemm.families.hopper.config import MAX_SPLIT, HopperConfig
-from cute_gemm.families.hopper.estimate import Traits, estimates_us, usable_sms
+from cute_gemm.families.hopper.estimate import Traits, estimates_us, tile_counts, usable_sms
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
@@ -57,9 +57,7 @@ class Field:
         self._kernels, self._problem, self._gpu, self._ms, self._clusters = kernels, problem, gpu, ms, clusters
         kernel, m, cluster = kernels.traits, np.array(ms)[:, None, None], np.array(clusters).T
         down, across, deep = cluster
-        tiles = (
-            problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(problem.n / (kernel.n * across)) * across
-        )
+        tiles = tile_counts(kernel, cluster, m, problem)
         k_tiles = np.ceil(problem.k / kernel.k)
         filling = np.clip(usable_sms(down * across, gpu) // tiles, 1, MAX_SPLIT)
         filling = np.ceil(k_tiles / np.ceil(k_tiles / filling))  # with no empty part

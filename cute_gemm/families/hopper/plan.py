@@ -119,7 +119,7 @@ def _mma_reads(config: HopperConfig, form: Form, operand: str, k_tiles: int) -> 
     step, steps = split(halves, WGMMA_K // VECTOR)
     eight = along if form.transposed(operand) else down
     cores = Partition(make_layout(eight, step, Layout(2, 0)), joined(groups, steps), VECTOR)
-    swizzle = Swizzle.for_rows(config.load_box(form, operand)[1], ELEMENT_BYTES)
+    swizzle = config.load_swizzle(form, operand)
     # Each warpgroup reads its share, and of the right operand once for each of its MMAs.
     reads = k_tiles * config.sharers * config.share[side] // config.sides[side] * (config.atoms if side else 1)
     return SharedAccess(f"{operand} out", "wgmma", cores, swizzle, ELEMENT_BYTES, reads, 16)

@@ -15,7 +15,6 @@ from cute_gemm.families.hopper.config import HopperConfig
 from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_partition, warpgroup_steps
 from cute_gemm.families.quads import quad_members
 from cute_gemm.layout.notation import layout_cpp
-from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form
 from cute_gemm.runtime.gpu import Gpu
 
@@ -89,7 +88,7 @@ def launcher(config: HopperConfig, form: Form) -> str:
 
 def _operand(config: HopperConfig, form: Form, operand: str, start: int) -> list[str]:
     span = config.load_box(form, operand)[1]
-    swizzle = Swizzle.for_rows(span, ELEMENT_BYTES)
+    swizzle = config.load_swizzle(form, operand)
     mode = f"B{span * ELEMENT_BYTES}" if swizzle.bits else "INTERLEAVE"
     return [
         transposed_member(form, operand),

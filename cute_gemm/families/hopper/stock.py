@@ -1,12 +1,11 @@
 """The Hopper kernels that untuned calls choose from. None spills in any form: see docs/testing.md."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 from cute_gemm.families.hopper.config import HopperConfig
 from cute_gemm.families.hopper.field import Field, Kernels
-from cute_gemm.families.stock import MENU_ROWS, Stock
+from cute_gemm.families.stock import Stock, stock_form
 from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
@@ -37,7 +36,7 @@ def _kernels(form: Form, gpu: Gpu) -> Kernels:
 
 
 def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:
-    kernels = _kernels(replace(problem, m=MENU_ROWS).form, gpu)
+    kernels = _kernels(stock_form(problem), gpu)
     if not kernels.configs:
         return None
     field = Field(kernels, problem, gpu, ms)

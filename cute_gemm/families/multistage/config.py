@@ -2,11 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from math import ceil
 from typing import ClassVar
 
-from cute_gemm.errors import UsageError
-from cute_gemm.families.rules import ring_rejection
+from cute_gemm.families.rules import covering_tiles, name_parts, ring_rejection
 from cute_gemm.families.space import DIRECT, epilogue_text, parse_epilogue
 from cute_gemm.layout.algebra import is_power_of_two
 from cute_gemm.layout.mma import TiledMma
@@ -37,9 +35,7 @@ class MultistageConfig:
 
     @classmethod
     def parse(cls, name: str) -> "MultistageConfig":
-        match = NAME.fullmatch(name)
-        if not match:
-            raise UsageError(f"{name!r} is not a config name; one looks like {EXAMPLE}")
+        match = name_parts(name, NAME, EXAMPLE)
         m, n, k = parse_extents(match["tile"], "MxNxK")
         warps_m, warps_n = parse_extents(match["warps"], "MxN")
         permutation = re.sub(r"([0-9.]+):([0-9.]+)", r"(\1):(\2)", match["permutation"]).replace(".", ",")
@@ -116,7 +112,7 @@ class MultistageConfig:
         return 0
 
     def tile_count(self, problem: Problem) -> int:
-        return problem.batch * ceil(problem.m / self.tile[0]) * ceil(problem.n / self.tile[1])
+        return covering_tiles(problem, *self.tile[:2])
 
     def expected_blocks(self, gpu: Gpu) -> int:
         """Blocks an SM that the compiler is asked to leave room for."""

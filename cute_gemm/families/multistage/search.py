@@ -8,7 +8,7 @@ from itertools import product
 from cute_gemm.families.multistage.config import MultistageConfig
 from cute_gemm.families.multistage.estimate import estimate_us
 from cute_gemm.families.space import STAGES, Space
-from cute_gemm.families.stock import MENU_ROWS, Stock
+from cute_gemm.families.stock import Stock, stock_form
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
@@ -66,7 +66,7 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageC
 def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:
     if gpu.capability == 90:  # wgmma is faster on every shape
         return None
-    form = replace(problem, m=MENU_ROWS).form
+    form = stock_form(problem)
     # The first permutation that the form allows, at the most stages that fit.
     configs = [_geometries((tile,), (warps,), None, Space(stages=(2, 3, 4)), form, gpu)[0][-1] for tile, warps in STOCK]
     return Stock.of(configs, estimate_us, problem, gpu, ms)

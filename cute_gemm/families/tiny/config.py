@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import ClassVar
 
-from cute_gemm.errors import UsageError
+from cute_gemm.families.rules import covering_tiles, name_parts
 from cute_gemm.layout.algebra import WARP, is_power_of_two
 from cute_gemm.problem import Form, Problem, extents_text, parse_extents
 from cute_gemm.runtime.arguments import Entry
@@ -30,9 +30,7 @@ class TinyConfig:
 
     @classmethod
     def parse(cls, name: str) -> "TinyConfig":
-        match = NAME.fullmatch(name)
-        if not match:
-            raise UsageError(f"{name!r} is not a config name; one looks like {EXAMPLE}")
+        match = name_parts(name, NAME, EXAMPLE)
         m, n, k = parse_extents(match["tile"], "MxNxK")
         return cls((m, n, k), int(match["warps"]), bool(match["dependent"]))
 
@@ -84,7 +82,7 @@ class TinyConfig:
         return (Entry(self.threads, self.shared_bytes, dependent=self.dependent),)
 
     def tile_count(self, problem: Problem) -> int:
-        return problem.batch * ceil(problem.m / self.tile[0]) * ceil(problem.n / self.tile[1])
+        return covering_tiles(problem, *self.tile[:2])
 
     def workspace_bytes(self, problem: Problem) -> int:
         return 0
