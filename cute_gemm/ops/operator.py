@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cute_gemm.ops import eager
 from cute_gemm.ops.checks import result_shape
+from cute_gemm.ops.watchers import watched
 
 _library = torch.library.Library("cute_gemm", "DEF")
 _library.define(
@@ -53,9 +54,9 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if len(left) == 1:
         left, grad = (1, *left), grad.unsqueeze(-2)
     if other is not None:
-        grad_input = _gradient(grad, other.reshape(right).mT, left, ctx.alpha, ctx.transposed[0]).reshape(input_shape)
+        grad_input = _shaped(_gradient(grad, _shaped(other, right).mT, left, ctx.alpha, ctx.transposed[0]), input_shape)
     if input is not None:
-        grad_other = _gradient(input.reshape(left).mT, grad, right, ctx.alpha, ctx.transposed[1]).reshape(other_shape)
+        grad_other = _shaped(_gradient(_shaped(input, left).mT, grad, right, ctx.alpha, ctx.transposed[1]), other_shape)
     return grad_input, grad_other, grad_addend, None, None, None
 
 
@@ -65,8 +66,28 @@ def _gradient(left: Tensor, right: Tensor, shape: tuple[int, ...], alpha: float,
         return _gradient(right.mT, left.mT, (*shape[:-2], shape[-1], shape[-2]), alpha, False).mT
     if len(shape) == 2 and left.ndim > 2:  # the sum over the batch is more of K
         left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
-    gradient: Tensor = product(left, right, None, alpha)
-    return gradient.sum_to_size(shape)
+    multiply = product if torch.is_grad_enabled() or watched(left, right) else _run
+    gradient: Tensor = multiply(left, right, None, alpha)
+    return gradient if gradient.shape == shape else gradient.sum_to_size(shape)
+
+
+def _shaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """With a vector's dimension of 1 added or dropped."""
+    return tensor if tensor.ndim == len(shape) else tensor.reshape(shape)
+
+
+class EagerProduct(torch.autograd.Function):
+    """The operator's autograd without the dispatcher, under which a training step waits for the host."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        result = _run(*inputs)
+        _remember(ctx, inputs, result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return _backward(ctx, *grads)
 
 
 _library.impl("product", _run, "CompositeExplicitAutograd")

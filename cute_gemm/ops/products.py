@@ -2,16 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
 from cute_gemm.ops.checks import check_out
-
-PLAIN = (Tensor, torch.nn.Parameter)
+from cute_gemm.ops.watchers import watched
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: str | Config | None = None) -> Tensor:
@@ -57,18 +54,8 @@ def _product(
         or (addend is not None and addend.requires_grad)
         or (out is not None and out.requires_grad)
     ) and torch.is_grad_enabled()
-    if not (
-        needs_gradient
-        or is_compiling()
-        or _unusual(input)
-        or _unusual(other)
-        or (addend is not None and _unusual(addend))
-        or (out is not None and _unusual(out))
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or _is_tracing()
-        or forward_ad._current_level >= 0
-    ):
+    seen = watched(input, other, addend, out)
+    if not (needs_gradient or seen):
         return eager.product(input, other, addend, alpha, beta, config, out, transposed)
 
     if needs_gradient and out is not None:
@@ -76,16 +63,12 @@ def _product(
     if forward_ad._current_level >= 0:
         raise UsageError("there is no forward-mode derivative")
     name = config if config is None or isinstance(config, str) else config.name
-    result: Tensor = operator.product(input, other.t() if transposed else other, addend, alpha, beta, name)
+    differentiable = operator.product if seen else operator.EagerProduct.apply
+    result: Tensor = differentiable(input, other.t() if transposed else other, addend, alpha, beta, name)
     if out is None:
         return result
     check_out(out, result.shape, result)
     return out.copy_(result)
-
-
-def _unusual(tensor: Tensor) -> bool:
-    """Whether its memory, if it has any, is not simply its values."""
-    return type(tensor) not in PLAIN or tensor.is_neg() or tensor._is_zerotensor()
 
 
 def _autocast(tensor: Tensor) -> Tensor:
