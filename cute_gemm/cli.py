@@ -1,6 +1,7 @@
 """What the two command lines share: bad usage is one line and exit status 2."""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -17,7 +18,8 @@ def exit_status(program: str, command: Callable[[], int]) -> int:
     try:
         return command()
     except (UsageError, SetupError, CompileError, CudaError, OSError) as error:
-        print(f"{program}: {error}", file=sys.stderr)
+        # A mistyped option comes back in its message, and may be a URL with a password.
+        print(f"{program}: {re.sub('://.*', '://...', str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print(f"{program}: interrupted", file=sys.stderr)

@@ -6,7 +6,7 @@ from threading import Lock
 
 from cute_gemm.call import Call
 from cute_gemm.errors import CudaError, UsageError
-from cute_gemm.families import FAMILIES, Config
+from cute_gemm.families import Config, kernel_source
 from cute_gemm.plan import PAD_ENTRY, PAD_SOURCE, Plan
 from cute_gemm.problem import Form
 from cute_gemm.runtime.cache import compile_cached
@@ -21,8 +21,7 @@ _building = Lock()  # threads that want the same kernel find it in the cache
 def build(config: Config, form: Form, gpu: Gpu, *, precompile_headers: bool = False) -> Binary:
     if reason := config.rejection(form, gpu):
         raise UsageError(f"{config.name} cannot run: {reason}")
-    source = FAMILIES[config.family].source(config, form, gpu)
-    return compile_cached(source, gpu.target, precompile_headers=precompile_headers)
+    return compile_cached(kernel_source(config, form, gpu), gpu.target, precompile_headers=precompile_headers)
 
 
 class Gemm:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from cute_gemm.cli import Parser, exit_status
 from cute_gemm.problem import ACCUMULATORS, DTYPES, LAYOUTS, Problem, parse_extents
+from tuner import defaults
 from tuner.bench.cases import GROUPS, read_groups
-from tuner.options import DEFAULT_BENCH_TRIALS, DEFAULT_OUT, DEFAULT_SHAPE, DEFAULT_TRIALS, DEFAULT_TRIALS_WITHOUT_GPU
+from tuner.job import tune, tune_file
 
 
 def add_storage_options(parser: _ActionsContainer) -> None:
@@ -29,10 +30,15 @@ def make_parser() -> Parser:
         description="Builds CuTe GEMM configs, checks and times them against cuBLAS, and writes a report. "
         "The same command again resumes. Without a GPU it reports what the compiler and the bank model know.",
         epilog="`python -m tuner bench` tunes and times a set of shapes beside cuBLAS. "
+        "`python -m tuner report DIR` rebuilds a report. "
         "`python -m tuner accumulator` measures fp16 against fp32 sums.",
     )
     problem = parser.add_argument_group("problem")
-    problem.add_argument("--shape", default=DEFAULT_SHAPE, metavar="MxNxK", help="default: %(default)s")
+    shapes = problem.add_mutually_exclusive_group()
+    shapes.add_argument("--shape", metavar="MxNxK", help=f"default: {defaults.SHAPE}")
+    shapes.add_argument(
+        "--shapes", type=Path, metavar="FILE", help="a CSV with m, n, k and optionally batch, dtype, layout and name"
+    )
     problem.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPES, help="default: %(default)s")
     add_storage_options(problem)
 
@@ -61,23 +67,28 @@ def make_parser() -> Parser:
     )
 
     run = parser.add_argument_group("run")
+    run.add_argument("--quick", action="store_true", help="seek only the winner, in seconds")
+    run.add_argument("--exhaustive", action="store_true", help="try every sensible config: some hundreds")
     run.add_argument(
         "--trials",
         type=int,
         metavar="N",
-        help=f"distinct configs to search; default: {DEFAULT_TRIALS}, or {DEFAULT_TRIALS_WITHOUT_GPU} without a GPU",
+        help=f"distinct configs to search; default: {defaults.TRIALS}, or {defaults.TRIALS_WITHOUT_GPU} without a GPU. "
+        f"With --quick, kernels to build; default: {defaults.QUICK_KERNELS}",
     )
     run.add_argument("--arch", metavar="sm_90", help="what to compile for when no such GPU is here; default: sm_90")
-    run.add_argument("--out", default=DEFAULT_OUT, type=Path, metavar="DIR", help="default: %(default)s")
+    run.add_argument("--out", default=defaults.OUT, type=Path, metavar="DIR", help="default: %(default)s")
     run.add_argument("--seed", default=0, type=int, metavar="N", help="of the search; default: %(default)s")
     run.add_argument("--counters", action="store_true", help="also count wavefronts with Nsight Compute")
     run.add_argument("--fresh", action="store_true", help="measure anew; the old journal is set aside")
+    run.add_argument("--devices", metavar="0,1", help="GPUs of one model, each with a timing worker; default: 0")
+    run.add_argument("--storage", metavar="URL", help="a database, to share one study among machines")
     return parser
 
 
 def accumulator(arguments: Sequence[str]) -> int:
     parser = Parser(prog="python -m tuner accumulator", description="Measures fp16 against fp32 sums as K grows.")
-    parser.add_argument("--out", default=DEFAULT_OUT, type=Path, metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--out", default=defaults.OUT, type=Path, metavar="DIR", help="default: %(default)s")
     out = parser.parse_args(arguments).out
 
     from tuner.accumulator import compare_accumulators
@@ -89,15 +100,18 @@ def accumulator(arguments: Sequence[str]) -> int:
 def bench(arguments: Sequence[str]) -> int:
     parser = Parser(prog="python -m tuner bench", description="Tunes each case briefly, and times it beside its peers.")
     parser.add_argument(
-        "groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}; default: all, unless --shape is given"
+        "groups",
+        nargs="*",
+        metavar="GROUP",
+        help=f"{', '.join(GROUPS)}; default without --shape: all but tuning",
     )
     parser.add_argument("--shape", default=[], nargs="+", action="extend", metavar="MxNxK", help="cases of your own")
     add_storage_options(parser)
     parser.add_argument("--dtype", default="bf16", type=str.lower, choices=DTYPES, help="default: %(default)s")
     parser.add_argument(
-        "--trials", default=DEFAULT_BENCH_TRIALS, type=int, metavar="N", help="configs a case; default: %(default)s"
+        "--trials", default=defaults.BENCH_KERNELS, type=int, metavar="N", help="kernels a case; default: %(default)s"
     )
-    parser.add_argument("--out", default=DEFAULT_OUT, type=Path, metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--out", default=defaults.OUT, type=Path, metavar="DIR", help="default: %(default)s")
     options = parser.parse_args(arguments)
     groups = read_groups(options.groups, options.shape, options.dtype, options.layout, options.batch)
 
@@ -109,21 +123,39 @@ def bench(arguments: Sequence[str]) -> int:
     return 0 if result.sound else 1
 
 
-def sweep(arguments: Sequence[str]) -> int:
-    options = vars(make_parser().parse_args(arguments))
-    m, n, k = parse_extents(options.pop("shape"), "MxNxK")
-    problem = Problem(m, n, k, options.pop("dtype"), options.pop("layout"), options.pop("batch"))
+def report(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="python -m tuner report", description="Rebuilds a report from its results. Needs no GPU.")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="of a sweep's report, or of a summary of --shapes")
+    folder = parser.parse_args(arguments).folder
 
-    from tuner.job import tune  # late, so that --help is instant
+    from tuner.report.rebuild import rebuild
+
+    rebuild(folder)
+    print(f"Report: {folder / 'report.md'}")
+    return 0
+
+
+def sweep(arguments: Sequence[str]) -> int:
+    """The report's modules are imported last, since the workers should start first."""
+    options = vars(make_parser().parse_args(arguments))
+    shape, path = options.pop("shape"), options.pop("shapes")
+    if path:
+        outcome = tune_file(path, **options)
+        from tuner.report.shapes import standing
+
+        print(f"{standing(outcome)}\nSummary: {outcome.folder / 'report.md'}")
+        return 0 if outcome.sound else 1
+
+    m, n, k = parse_extents(defaults.SHAPE if shape is None else shape, "MxNxK")
+    result = tune(Problem(m, n, k, options.pop("dtype"), options.pop("layout"), options.pop("batch")), **options)
     from tuner.report.answer import summary
 
-    result = tune(problem, **options)
     print(summary(result))
-    return 0 if result.best or (result.trials["status"] == "compiled").any() else 1
+    return 0 if result.sound else 1
 
 
 def main(arguments: Sequence[str]) -> int:
-    for command in (accumulator, bench):
+    for command in (accumulator, bench, report):
         if arguments and arguments[0] == command.__name__:
             return exit_status("tuner", partial(command, arguments[1:]))
     return exit_status("tuner", lambda: sweep(arguments))

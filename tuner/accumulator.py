@@ -8,15 +8,16 @@ from pathlib import Path
 from cute_gemm.errors import SetupError
 from cute_gemm.families import Space
 from cute_gemm.families.multistage import MULTISTAGE
+from cute_gemm.gemm import build
 from cute_gemm.plotting import plot_errors
 from cute_gemm.problem import ACCUMULATORS, Problem
 from cute_gemm.runtime.driver import target_gpu
 from cute_gemm.study.accumulator import DEPTHS, simulated_errors
-from tuner.builder import build_and_inspect
-from tuner.gpu_worker import DEVICE, GpuWorker
+from tuner.builder import inspect
+from tuner.gpu_worker import GpuWorker
 from tuner.provenance import card_slug, software_versions, versions_text
 from tuner.report.markdown import code, comparison, microseconds, table
-from tuner.sweep import RACE_ROUNDS
+from tuner.runner import RACE_ROUNDS
 from tuner.trial import Trial
 
 SIDE = 4096
@@ -29,9 +30,9 @@ def compare_accumulators(out: Path) -> Path:
     square = Problem(SIDE, SIDE, SIDE)
     favourite = next(MULTISTAGE.candidates(square, gpu, Space()))  # the one family that has fp16 sums
     configs = [replace(favourite, accumulator=name) for name in ACCUMULATORS]
-    builds = [build_and_inspect(config, square, gpu) for config in configs]
+    builds = [inspect(config, square, gpu, build(config, square.form, gpu)) for config in configs]
     pairs: dict[int, list[Trial]] = {}
-    with closing(GpuWorker(DEVICE)) as worker:
+    with closing(GpuWorker(0)) as worker:
         for k in DEPTHS:
             pairs[k] = worker.measure(Problem(SIDE, SIDE, k), builds, RACE_ROUNDS)
             if failed := next((trial for trial in pairs[k] if not trial.ok), None):

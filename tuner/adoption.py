@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from cute_gemm import winners
 from cute_gemm.families import Config
 from cute_gemm.problem import Problem
-from tuner.builder import Builder
-from tuner.sweep import RACE_ROUNDS, Measurer
+from tuner.runner import RACE_ROUNDS, Maker, Measurer
 from tuner.trial import Trial
 
 
@@ -16,7 +15,7 @@ class Adoption:
     failure: Trial | None = None  # the winner's, if it did not pass this last check
 
 
-def adopt(winner: Config | None, problem: Problem, builder: Builder, measurer: Measurer) -> Adoption:
+def adopt(winner: Config | None, problem: Problem, builder: Maker, measurer: Measurer) -> Adoption:
     """A sweep may have been narrowed to slow configs, so its winner must first beat the present choice."""
     present = winners.choose(problem, builder.gpu)
     keeps = f"With no config, matmul keeps {present.name}"

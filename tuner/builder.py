@@ -1,23 +1,27 @@
 """Builds configs in parallel, and notes all that can be known of them without a GPU."""
 
-import os
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from queue import SimpleQueue
 
 from cute_gemm.errors import CompileError
-from cute_gemm.families import FAMILIES, Config, default_config
-from cute_gemm.gemm import build
+from cute_gemm.families import FAMILIES, Config, default_config, kernel_source
 from cute_gemm.layout.banks import Conflicts
 from cute_gemm.problem import Form, Problem
+from cute_gemm.runtime.cache import cached, compile_cached
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.gpu import Gpu
+from tuner.crew import Crew
 from tuner.trial import Status, Trial
 from tuner.worker import Worker, WorkerDiedError
 
 TIMEOUT_SECONDS = 300
-MAX_WORKERS = 32  # each holds its own precompiled headers
+KERNELS_FOR_HEADERS = 4  # a compiler, from which precompiled headers pay
+FAILURES = (CompileError, WorkerDiedError, TimeoutError)
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,9 @@ class Built:
     binary: Binary | None = None
 
 
-def build_and_inspect(config: Config, problem: Problem, gpu: Gpu) -> Built:
+def inspect(config: Config, problem: Problem, gpu: Gpu, binary: Binary) -> Built:
     conflicts = Conflicts.of(FAMILIES[config.family].shared_accesses(config, problem))
+    blocks = gpu.resident_blocks(config.threads, binary.registers, config.shared_bytes)
     trial = Trial(
         config.name,
         Status.COMPILED,
@@ -36,11 +41,6 @@ def build_and_inspect(config: Config, problem: Problem, gpu: Gpu) -> Built:
         excess_wavefronts=conflicts.excess_wavefronts,
         ideal_wavefronts=conflicts.ideal_wavefronts,
         shared_bytes=config.shared_bytes,
-    )
-    binary = build(config, problem.form, gpu, precompile_headers=True)
-    blocks = gpu.resident_blocks(config.threads, binary.registers, config.shared_bytes)
-    trial = replace(
-        trial,
         registers=binary.registers,
         spill_bytes=binary.spill_bytes,
         blocks_per_sm=blocks,
@@ -50,46 +50,84 @@ def build_and_inspect(config: Config, problem: Problem, gpu: Gpu) -> Built:
     return Built(config, trial, binary)
 
 
-def _cores() -> int:
-    return min(MAX_WORKERS, len(os.sched_getaffinity(0)))
+class Builder:
+    """Each kernel is compiled once, however many configs and problems share it.
+
+    The compilers are processes: threads would take turns in NVRTC's front end.
+    """
+
+    def __init__(self, gpu: Gpu, compilers: Sequence[Worker]) -> None:
+        self.gpu, self.size = gpu, len(compilers)
+        self._expected = 0
+        self._threads = ThreadPoolExecutor(self.size)
+        self._idle: SimpleQueue[Worker] = SimpleQueue()
+        for worker in compilers:
+            self._idle.put(worker)
+        self._compiling: dict[str, Future[Binary]] = {}  # and those that failed
+        self._seconds: dict[str, float | None] = {}  # for the first config of each kernel to report
+
+    def expect(self, kernels: int) -> None:
+        """About so many more will be wanted."""
+        self._expected += kernels
+
+    def submit(self, config: Config, problem: Problem) -> Future[Built]:
+        built: Future[Built] = Future()
+        if reason := config.rejection(problem.form, self.gpu):
+            refusal = Trial(config.name, Status.REFUSED, reason, shared_bytes=config.shared_bytes)
+            built.set_result(Built(config, refusal))
+            return built
+
+        def settle(compiled: Future[Binary]) -> None:
+            try:
+                binary = replace(compiled.result(), compile_seconds=self._seconds.pop(source, None))
+                built.set_result(inspect(config, problem, self.gpu, binary))
+            except FAILURES as error:
+                built.set_result(Built(config, Trial(config.name, Status.BUILD_FAILED, str(error).partition("\n")[0])))
+            except Exception as error:  # such as a full disk, which is no fault of the config's
+                built.set_exception(error)
+
+        source = kernel_source(config, problem.form, self.gpu)
+        self._binary(source).add_done_callback(settle)
+        return built
+
+    def prefetch(self, configs: Iterable[Config], form: Form) -> list[Future[Binary]]:
+        """Starts on kernels that will be wanted soon."""
+        valid = (config for config in configs if not config.rejection(form, self.gpu))
+        return [self._binary(kernel_source(config, form, self.gpu)) for config in valid]
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _binary(self, source: str) -> Future[Binary]:
+        if compiling := self._compiling.get(source):
+            return compiling
+        if binary := cached(source, self.gpu.target):
+            ready: Future[Binary] = Future()
+            ready.set_result(binary)
+            return ready
+        future = self._compiling[source] = self._threads.submit(self._compile, source)
+        future.add_done_callback(lambda done: done.cancelled() or done.exception() or self._compiling.pop(source))
+        return future
+
+    def _compile(self, source: str) -> Binary:
+        worker = self._idle.get()
+        try:
+            binary = None
+            if self._expected > KERNELS_FOR_HEADERS * self.size:
+                # The headers may not fit on the disk or in memory, so only a plain build's failure counts.
+                with suppress(CompileError, WorkerDiedError):
+                    precompiling = partial(compile_cached, precompile_headers=True)
+                    binary = worker.call(precompiling, source, self.gpu.target, timeout=TIMEOUT_SECONDS)
+            binary = binary or worker.call(compile_cached, source, self.gpu.target, timeout=TIMEOUT_SECONDS)
+            self._seconds[source] = binary.compile_seconds
+            return binary
+        finally:
+            self._idle.put(worker)
 
 
 def build_defaults(products: Iterable[tuple[Problem, Form]], gpu: Gpu) -> None:
     """Fills the cache on every core with the kernels that untuned calls would compile one after another."""
-
-    def build_one(kernel: tuple[Config, Form]) -> None:
-        worker = Worker()  # threads would take turns in NVRTC's front end
-        try:
-            worker.call(build, *kernel, gpu, timeout=TIMEOUT_SECONDS)
-        finally:
-            worker.stop()
-
-    with ThreadPoolExecutor(_cores()) as threads:
-        list(threads.map(build_one, {(default_config(problem, gpu), form) for problem, form in products}))
-
-
-class Builder:
-    """Long-lived compiler processes, since precompiled headers die with the process that made them."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu = gpu
-        self.size = _cores()
-        self._threads = ThreadPoolExecutor(self.size)
-        self._workers: dict[int, Worker] = {}
-
-    def submit(self, config: Config, problem: Problem) -> Future[Built]:
-        return self._threads.submit(self._build, config, problem)
-
-    def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
-        with ThreadPoolExecutor(self.size) as threads:
-            list(threads.map(Worker.stop, self._workers.values()))
-
-    def _build(self, config: Config, problem: Problem) -> Built:
-        if reason := config.rejection(problem.form, self.gpu):
-            return Built(config, Trial(config.name, Status.REFUSED, reason, shared_bytes=config.shared_bytes))
-        worker = self._workers.setdefault(threading.get_ident(), Worker())
-        try:
-            return worker.call(build_and_inspect, config, problem, self.gpu, timeout=TIMEOUT_SECONDS)
-        except (CompileError, WorkerDiedError, TimeoutError) as error:
-            return Built(config, Trial(config.name, Status.BUILD_FAILED, str(error).partition("\n")[0]))
+    with closing(Crew()) as crew, closing(Builder(gpu, crew.compilers)) as builder:
+        builds = [builder.prefetch([default_config(problem, gpu)], form) for problem, form in products]
+        for future in chain(*builds):
+            future.result()

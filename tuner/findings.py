@@ -1,7 +1,6 @@
-"""What a sweep has found, in the form that the journal keeps."""
+"""What a sweep has found."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from cute_gemm.families import Config, parse_config
 from tuner.trial import Trial
@@ -25,14 +24,6 @@ class Study:
 class Findings:
     trials: dict[str, Trial]  # each config's most careful measurement
     studies: list[Study]  # the overall winner's first
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Findings":
-        studies = [
-            Study(**study | {"confirmation": study["confirmation"] and Trial.from_dict(study["confirmation"])})
-            for study in fields["studies"]
-        ]
-        return cls({name: Trial.from_dict(trial) for name, trial in fields["trials"].items()}, studies)
 
     @property
     def centre(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,46 +14,46 @@ from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import device_uuid, read_gpu
 from tuner.builder import Built
 from tuner.counters import ncu
+from tuner.crew import DEVICE, timer
 from tuner.limits import least_possible_us
 from tuner.trial import Rival, Status, Trial
 from tuner.worker import Worker, WorkerDiedError
 
 T = TypeVar("T")
 
-DEVICE = 0  # CUDA_VISIBLE_DEVICES picks another
 START_SECONDS = 300
 COMPILE_SECONDS = 300  # torch.compile builds and times dozens of Triton kernels
 BASE_SECONDS = 30
 SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
 
 
-def _prepare(problem: Problem, device: int) -> None:
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # choosing cuBLASLt prints a notice into the progress bar
+def _prepare(problem: Problem) -> None:
     from tuner.measure.rig import rig  # here, so that only the worker pays for torch
 
     try:
-        rig(problem, device)
+        rig(problem, DEVICE)
     except RuntimeError as error:
         raise SetupError(f"cannot time {problem}: {_first_line(error)}") from None
 
 
-def _measure(problem: Problem, device: int, builds: list[Built], rounds: int) -> list[Trial]:
+def _measure(problem: Problem, builds: list[Built], rounds: int) -> list[Trial]:
     from torch import OutOfMemoryError
 
     from tuner.measure.rig import rig
 
     try:
-        return rig(problem, device).measure(builds, rounds)
+        return rig(problem, DEVICE).measure(builds, rounds)
     except OutOfMemoryError:  # no fault of the config's, so it must not be recorded as one
         raise SetupError("the GPU is out of memory; free it, and the same command resumes") from None
     except RuntimeError as error:  # torch's own classes would import torch in the parent
         raise CudaError(_first_line(error)) from None
 
 
-def _enlist_compiler(problem: Problem, device: int) -> Rival:
+def _enlist_compiler(problem: Problem, environment: Mapping[str, str]) -> Rival:
+    os.environ.update(environment)
     from tuner.measure.rig import rig
 
-    return rig(problem, device).stopwatch.enlist_compiler()
+    return rig(problem, DEVICE).stopwatch.enlist_compiler()
 
 
 def _plainly(function: Callable[..., T], *arguments: Any) -> T:
@@ -68,38 +68,38 @@ def _first_line(error: Exception) -> str:
 
 
 class GpuWorker:
-    def __init__(self, device: int) -> None:
-        self._device = device
+    def __init__(self, device: int, worker: Worker | None = None) -> None:
+        self.device = device
         self._prepared: Problem | None = None
-        self._worker = Worker()
+        self._worker = worker or timer(device)
         # Two jobs that time at once both pick wrong winners.
         self._turn = FileLock(Path(tempfile.gettempdir()) / f"cute-gemm-{os.getuid()}-{device_uuid(device)}.lock")
 
     def prepare(self, problem: Problem) -> None:
         if not self._worker.running or problem != self._prepared:
             with self._turn:
-                self._worker.call(_prepare, problem, self._device, timeout=START_SECONDS)
+                self._worker.call(_prepare, problem, timeout=START_SECONDS)
             self._prepared = problem
 
     def measure(self, problem: Problem, builds: list[Built], rounds: int) -> list[Trial]:
         self.prepare(problem)
-        launch_seconds = SLOWEST * least_possible_us(problem, read_gpu(self._device)) / 1e6
+        launch_seconds = SLOWEST * least_possible_us(problem, read_gpu(self.device)) / 1e6
         timeout = BASE_SECONDS + len(builds) * (1 + rounds * launch_seconds)
         try:
             with self._turn:
-                return self._worker.call(_measure, problem, self._device, builds, rounds, timeout=timeout)
+                return self._worker.call(_measure, problem, builds, rounds, timeout=timeout)
         except (CudaError, WorkerDiedError, TimeoutError) as error:
-            self._worker.stop(grace=0)
+            self._worker.stop()
             if len(builds) > 1:  # find the culprit
                 return [trial for built in builds for trial in self.measure(problem, [built], rounds)]
             status = Status.TIMEOUT if isinstance(error, TimeoutError) else Status.FAULT
             return [replace(builds[0].trial, status=status, reason=str(error))]
 
-    def enlist_compiler(self, problem: Problem) -> Rival:
+    def enlist_compiler(self, problem: Problem, environment: Mapping[str, str] = {}) -> Rival:
         """torch.compile joins this problem's races, until another problem or a fault clears the worker."""
         self.prepare(problem)
         try:
-            return self.run(_enlist_compiler, problem, self._device, timeout=COMPILE_SECONDS)
+            return self.run(_enlist_compiler, problem, environment, timeout=COMPILE_SECONDS)
         except CudaError as error:
             return Rival(failure=str(error))
 
@@ -109,14 +109,18 @@ class GpuWorker:
             with self._turn:
                 result: T = self._worker.call(_plainly, function, *arguments, timeout=timeout)
         except (CudaError, WorkerDiedError, TimeoutError) as error:
-            self._worker.stop(grace=0)
+            self._worker.stop()
             raise CudaError(str(error)) from None
         return result
 
     def profile(self, problem: Problem, names: list[str]) -> list[ncu.Profile]:
-        self._worker.stop(grace=0)  # frees the card's memory for the profiled process
+        self._worker.stop()  # frees the card's memory for the profiled process
         with self._turn:
-            return ncu.profile(problem, self._device, names)
+            return self._worker.call(ncu.profile, problem, DEVICE, names, timeout=4 * ncu.timeout_seconds(names))
+
+    def clear(self) -> None:
+        """Frees the card. The next call starts a fresh process."""
+        self._worker.stop()
 
     def close(self) -> None:
-        self._worker.stop(grace=0)
+        self._worker.close()

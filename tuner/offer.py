@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cute_gemm.errors import UsageError
-from cute_gemm.families import FAMILIES, Config, Space, estimate_us, family_named
+from cute_gemm.families import FAMILIES, Config, Space, default_config, estimate_us, family_named
 from cute_gemm.families.family import Family
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
@@ -16,6 +16,11 @@ class Offer:
     candidates: list[list[Config]]  # by family, the most promising first in both senses
     estimates: list[float]  # of each family's first
     refused: list[Config]  # one for each choice of the user's that a family cannot run
+    untuned: list[Config]  # what `matmul` runs with no winner, unless the options narrow the search
+
+    @property
+    def narrowed(self) -> bool:
+        return not self.untuned
 
     def shares(self, budget: int) -> list[tuple[list[Config], int]]:
         """Each family gets one trial, and the rest in proportion to the square of its estimated speed."""
@@ -26,13 +31,16 @@ class Offer:
         return [(configs, share) for configs, share in zip(self.candidates, shares, strict=True) if share]
 
 
-def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space) -> Offer:
+def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space, *, sensible: bool = False) -> Offer:
+    """`sensible` leaves out the configs that are only there to learn from."""
+
     def choices(config: Config) -> set[tuple[str, object]]:
         return {(name, config.knobs.get(name)) for name in map(knob, space.pinned)}
 
     candidates, refused = [], []
     for each in _families(family, space):
-        reasons = {config: config.rejection(problem.form, gpu) for config in each.candidates(problem, gpu, space)}
+        offered = (each.sensible if sensible else each.candidates)(problem, gpu, space)
+        reasons = {config: config.rejection(problem.form, gpu) for config in offered}
         if not (valid := [config for config, reason in reasons.items() if not reason]):
             refused += list(reasons)[:1]  # one reason will do for a family that is left out
             continue
@@ -48,7 +56,8 @@ def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space) -> Offe
         raise UsageError(f"no config fits these options: {refused[0].rejection(problem.form, gpu)}")
     candidates.sort(key=lambda configs: estimate_us(configs[0], problem, gpu))
     estimates = [estimate_us(configs[0], problem, gpu) for configs in candidates]
-    return Offer(candidates, estimates, refused if space.pinned else [])
+    untuned = [] if family or space.pinned else [default_config(problem, gpu)]
+    return Offer(candidates, estimates, refused if space.pinned else [], untuned)
 
 
 def _families(name: str | None, space: Space) -> list[Family[Any]]:

@@ -2,8 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypeVar
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families.hopper.config import ARRANGEMENTS
@@ -11,15 +14,57 @@ from cute_gemm.families.space import STAGES, Space, epilogue_text, parse_epilogu
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ACCUMULATORS, VECTOR, Problem, extents_text, parse_extents
+from tuner import defaults
 
 T = TypeVar("T")
 Texts = str | Iterable[str]
 
-DEFAULT_OUT = "reports"
-DEFAULT_SHAPE = "81920x256x256"
-DEFAULT_TRIALS = 200
-DEFAULT_TRIALS_WITHOUT_GPU = 50
-DEFAULT_BENCH_TRIALS = 32
+
+class Mode(StrEnum):
+    SEARCH = "search"
+    QUICK = "quick"
+    EXHAUSTIVE = "exhaustive"
+
+
+@dataclass(frozen=True)
+class Options:
+    space: Space
+    family: str | None
+    mode: Mode
+    trials: int | None
+    arch: str | None
+    out: Path
+    seed: int
+    fresh: bool
+    counters: bool
+    storage: str | None = field(repr=False)  # it may hold a password
+
+
+def read_options(
+    *,
+    family: str | None = None,
+    quick: bool = False,
+    exhaustive: bool = False,
+    trials: int | None = None,
+    arch: str | None = None,
+    out: str | Path = defaults.OUT,
+    seed: int = 0,
+    fresh: bool = False,
+    counters: bool = False,
+    storage: str | None = None,
+    **choices: Any,
+) -> Options:
+    """`choices` are those of `parse_space`."""
+    if trials is not None and trials < 1:
+        raise UsageError(f"--trials must be 1 or more, not {trials}")
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
+    if exhaustive and (quick or trials):
+        raise UsageError(f"--exhaustive tries every sensible config, and takes no --{'quick' if quick else 'trials'}")
+    if fresh and storage is not None:
+        raise UsageError("--fresh would discard other machines' results; `optuna delete-study` does that")
+    mode = Mode.QUICK if quick else Mode.EXHAUSTIVE if exhaustive else Mode.SEARCH
+    return Options(parse_space(**choices), family, mode, trials, arch, Path(out), seed, fresh, counters, storage)
 
 
 def parse_stages(text: str) -> tuple[int, ...]:
@@ -96,9 +141,9 @@ def _readable_permutation(text: str) -> str:
     return re.sub(r"\s", "", text)
 
 
-def knob(field: str) -> str:
+def knob(name: str) -> str:
     """What configs and options call a field of Space: its singular, unless one value is plural already."""
-    return field if field in ("stages", "warps", "warpgroups") else re.sub("s(?=_|$)", "", field)
+    return name if name in ("stages", "warps", "warpgroups") else re.sub("s(?=_|$)", "", name)
 
 
 def storage_words(problem: Problem) -> list[str]:
@@ -107,9 +152,14 @@ def storage_words(problem: Problem) -> list[str]:
     return layout + ["--batch", str(problem.batch)] * (problem.batch != 1)
 
 
-def command_line(problem: Problem, space: Space, **more: object) -> str:
-    """The command that repeats a sweep. `more` holds further options; None leaves one out."""
-    options: dict[str, Iterable[object]] = {
+def problem_words(problem: Problem) -> list[str]:
+    return ["--shape", problem.shape, "--dtype", problem.dtype, *storage_words(problem)]
+
+
+def command_line(problem: Problem, options: Options, devices: Sequence[int] = ()) -> str:
+    """The command that repeats a sweep. A database's URL is nobody else's business, and stays out."""
+    space = options.space
+    values: dict[str, Iterable[object]] = {
         "stages": [",".join(map(str, space.stages))] if space.stages else [],
         "tile": map(extents_text, space.tiles),
         "warps": map(extents_text, space.warps),
@@ -121,9 +171,16 @@ def command_line(problem: Problem, space: Space, **more: object) -> str:
         "warpgroups": space.warpgroups,
         "cluster": map(extents_text, space.clusters),
         "split": space.splits,
-    } | {option: [value] for option, value in more.items() if value is not None}
-    words = ["python", "-m", "tuner", "--shape", problem.shape, "--dtype", problem.dtype, *storage_words(problem)]
-    for option, values in options.items():
-        if texts := [str(value) for value in values]:
+        "family": filter(None, [options.family]),
+        "trials": filter(None, [options.trials]),
+        "arch": filter(None, [options.arch]),
+        "seed": filter(None, [options.seed]),
+        "devices": [",".join(map(str, devices))] * any(devices),
+        "storage": ["URL"] * (options.storage is not None),
+    }
+    words = ["python", "-m", "tuner", *problem_words(problem)]
+    for option, given in values.items():
+        if texts := [str(value) for value in given]:
             words += [f"--{option}", *texts]
+    words += [f"--{options.mode}"] * (options.mode is not Mode.SEARCH) + ["--counters"] * options.counters
     return shlex.join(words)

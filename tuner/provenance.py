@@ -24,8 +24,9 @@ def versions_text(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {number}" for name, number in versions.items())
 
 
-def kernel_sources() -> list[object]:
-    """All that turns a config's name into a kernel. If any of it changes, the name may mean another kernel."""
+def identity_parts(gpu: Gpu, versions: dict[str, str]) -> list[object]:
+    """All that a config's time and cuBLAS's depend on, with the code that turns a config's name into a kernel."""
+    libraries = {name: number for name, number in versions.items() if name not in ("Python", "optuna")}
     package = compiler.TEMPLATES.parent
     modules = sorted(path for folder in ("families", "layout") for path in (package / folder).rglob("*.py"))
-    return [compiler.fingerprint(), *(path.read_bytes() for path in modules)]
+    return [gpu.model, libraries, compiler.fingerprint(), *(path.read_bytes() for path in modules)]

@@ -1,6 +1,7 @@
 """What a sweep returns."""
 
-from dataclasses import asdict, dataclass
+from collections import Counter
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,8 @@ from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner.counters.comparison import Counters
 from tuner.findings import Findings
-from tuner.trial import Trial
+from tuner.options import Mode
+from tuner.trial import Status, Trial
 
 # Every table has these columns, whichever families ran. A family's other knobs follow them.
 KNOBS = (
@@ -48,11 +50,24 @@ class Result:
     cores: int
     resumed: int  # trials that came from the journal
     adoption: str | None = None  # what `matmul` now uses with no config, in a line
+    mode: Mode = Mode.SEARCH
+    narrowed: bool = False  # by the user's options
 
     @property
     def best(self) -> Config | None:
         """Ready for `cute_gemm.matmul(..., config=)`. None if nothing was timed."""
         return self.findings.winner
+
+    @property
+    def sound(self) -> bool:
+        """Whether there is a winner or, with nothing to time on, a config that compiled."""
+        return bool(self.best) or any(trial.status is Status.COMPILED for trial in self.findings.trials.values())
+
+    @property
+    def failure(self) -> str:
+        """The commonest reason, if any config failed."""
+        reasons = Counter(trial.reason for trial in self.findings.trials.values() if trial.failed)
+        return "".join(reason for reason, _ in reasons.most_common(1))
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -64,7 +79,7 @@ class Result:
 
     def _row(self, trial: Trial) -> dict[str, object]:
         config = parse_config(trial.config)
-        figures = {name: float("nan") if value is None else value for name, value in asdict(trial).items()}
+        figures = {name: float("nan") if value is None else value for name, value in vars(trial).items()}
         for name in ("config", "status", "reason", "latency", "cublas", "compiled"):
             del figures[name]
         return {

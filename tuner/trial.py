@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 COMPILE_MODE = "max-autotune-no-cudagraphs"
 
@@ -70,13 +69,6 @@ class Trial:
     latency: Timing | None = None
     cublas: Timing | None = None
     compiled: Timing | None = None  # torch.compile's, where it was in the race
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Trial":
-        timings = ("latency", "cublas", "compiled")
-        typed: dict[str, Any] = {key: Timing(**fields[key]) for key in timings if fields.get(key)}
-        typed["status"] = Status(fields["status"])
-        return cls(**fields | typed)
 
     @property
     def ok(self) -> bool:

@@ -4,20 +4,30 @@ multiprocessing's pools would import the user's script again in every child, and
 """
 
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
-GRACE_SECONDS = 10
 
 
 class WorkerDiedError(RuntimeError):
     pass
+
+
+class Process(NamedTuple):
+    popen: subprocess.Popen[bytes]
+    connection: Connection
+    scratch: str  # its TMPDIR, which precompiled headers fill with hundreds of MB
 
 
 def child_environment() -> dict[str, str]:
@@ -26,27 +36,41 @@ def child_environment() -> dict[str, str]:
 
 
 class Worker:
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+    """Each of its processes first runs `warm_up`, and nobody waits for that."""
+
+    def __init__(self, warm_up: Callable[[], object] = object, environment: Mapping[str, str] = {}) -> None:
+        self._warm_up, self._environment = warm_up, environment
+        self._process: Process | None = None
+        self._closed = False
+        self._lock = threading.Lock()  # one thread calls, and another may close
 
     @property
     def running(self) -> bool:
         return self._process is not None
 
+    def start(self) -> Process:
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            self._process = self._process or self._spawn()
+            return self._process
+
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
-        """Raises what `function` raises, TimeoutError or WorkerDiedError."""
-        process = self._process or self._start()
+        """Raises what `function` raises, TimeoutError or WorkerDiedError; once closed, CancelledError."""
+        popen, connection, _ = self.start()
         try:
-            self._connection.send((function, arguments))
-            answer = self._connection.recv() if self._connection.poll(timeout) else None
-        except (EOFError, ConnectionError):
+            connection.send((function, arguments))
+            answer = connection.recv() if connection.poll(timeout) else None
+        except (EOFError, OSError):
             self.stop()
-            raise WorkerDiedError(f"the worker process died with exit status {process.returncode}") from None
+            if self._closed:
+                raise CancelledError from None
+            raise WorkerDiedError(f"the worker process died with exit status {popen.returncode}") from None
         except KeyboardInterrupt:
-            self.stop(grace=0)
+            self.stop()
             raise
         if answer is None:
-            self.stop(grace=0)
+            self.stop()
             raise TimeoutError(f"no answer within {timeout:.0f} s")
         result: T
         result, error = answer
@@ -54,32 +78,47 @@ class Worker:
             raise error
         return result
 
-    def stop(self, grace: float = GRACE_SECONDS) -> None:
-        """The next call starts a fresh process."""
-        process, self._process = self._process, None
-        if process:
-            self._connection.close()  # its cue to clean up and leave
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(grace)
-            process.kill()
-            process.wait()
+    def stop(self) -> None:
+        """Ends the process and all that it has started. The next call starts a fresh one."""
+        with self._lock:
+            process, self._process = self._process, None
+            if process:
+                with process.popen, suppress(ProcessLookupError):
+                    os.killpg(process.popen.pid, signal.SIGKILL)
+                shutil.rmtree(process.scratch, ignore_errors=True)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def close(self) -> None:
+        self._closed = True
+        self.stop()
+
+    def _spawn(self) -> Process:
+        scratch = tempfile.mkdtemp(prefix="cute-gemm-worker-")
         ours, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            popen = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), scratch],
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                env=child_environment(),
+                stdin=subprocess.PIPE,
+                env=child_environment() | {**self._environment, "TMPDIR": scratch},
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
-        self._connection = Connection(ours.detach())
-        return self._process
+        connection = Connection(ours.detach())
+        connection.send(self._warm_up)
+        return Process(popen, connection, scratch)
 
 
-def serve(connection: Connection) -> None:
-    with suppress(EOFError, ConnectionError):
+def _leave_with_parent(scratch: str) -> None:
+    """Standard input ends when the parent does, by `kill -9` too, and even while a kernel hangs."""
+    os.read(0, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve(connection: Connection, scratch: str) -> None:
+    threading.Thread(target=_leave_with_parent, args=[scratch]).start()
+    try:
+        with suppress(Exception):  # the first call meets the same error, and reports it
+            connection.recv()()
         while True:
             function, arguments = connection.recv()
             try:
@@ -87,7 +126,11 @@ def serve(connection: Connection) -> None:
             except Exception as error:
                 answer = (None, error)
             connection.send(answer)
+    except (EOFError, ConnectionError):
+        pass
+    finally:
+        connection.close()
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), sys.argv[2])

@@ -14,10 +14,19 @@ from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.families.space import Space
 from cute_gemm.families.stock import ANCHORS, MENU_ROWS, MENU_SIZE, Stock, menu
 from cute_gemm.families.tiny import TINY
-from cute_gemm.problem import Problem
+from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
-__all__ = ["FAMILIES", "Config", "Space", "default_config", "estimate_us", "family_named", "parse_config"]
+__all__ = [
+    "FAMILIES",
+    "Config",
+    "Space",
+    "default_config",
+    "estimate_us",
+    "family_named",
+    "kernel_source",
+    "parse_config",
+]
 
 FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MULTISTAGE, HOPPER, TINY)}
 
@@ -64,3 +73,8 @@ def _menu(problem: Problem, gpu: Gpu) -> list[int]:
 
 def estimate_us(config: Config, problem: Problem, gpu: Gpu) -> float:
     return FAMILIES[config.family].estimate_us(config, problem, gpu)
+
+
+def kernel_source(config: Config, form: Form, gpu: Gpu) -> str:
+    """The same for configs that differ only in a launch's arguments."""
+    return FAMILIES[config.family].source(config, form, gpu)

@@ -59,6 +59,8 @@ class Family(Generic[C]):
     options: tuple[str, ...]  # the fields of Space that mean something to it
     # The most promising first. A choice of the user's that cannot run comes too, to be refused with its reason.
     candidates: Callable[[Problem, Gpu, Space], Iterator[C]]
+    # In the same way, but only the conflict-free ones that may win: some hundreds at most.
+    sensible: Callable[[Problem, Gpu, Space], Iterator[C]]
     # For each factor, the configs that differ from the given one in that factor alone, and itself.
     variations: Callable[[C, Problem, Gpu, Space], dict[str, list[C]]]
     # The same kernels whatever M is, estimated for each of the given Ms. None where it has none to offer.

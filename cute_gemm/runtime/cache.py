@@ -31,17 +31,25 @@ def replaced(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def compile_cached(source: str, arch: str, *, precompile_headers: bool = False) -> Binary:
-    key = hashlib.sha256(f"{fingerprint()} {arch} {source}".encode()).hexdigest()[:32]
-    entry = cache_folder() / f"kernels-v{FORMAT}" / f"{key}.zip"
+def cached(source: str, arch: str) -> Binary | None:
+    """None if the entry is absent or damaged: a zip carries checksums."""
     try:
-        with zipfile.ZipFile(entry) as archive:
+        with zipfile.ZipFile(_entry(source, arch)) as archive:
             return Binary(archive.read("gemm.cubin"), archive.read("ptxas.log").decode(), compile_seconds=None)
-    except (OSError, KeyError, zipfile.BadZipFile):  # absent, or damaged: a zip carries checksums
-        pass
+    except Exception:  # a damaged header can also name a compression, a password or a version that is not there
+        return None
 
+
+def compile_cached(source: str, arch: str, *, precompile_headers: bool = False) -> Binary:
+    if binary := cached(source, arch):
+        return binary
     binary = compile_source(source, arch, precompile_headers=precompile_headers)
-    with replaced(entry) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with replaced(_entry(source, arch)) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, content in (("gemm.cu", source), ("gemm.cubin", binary.cubin), ("ptxas.log", binary.log)):
             archive.writestr(name, content)
     return binary
+
+
+def _entry(source: str, arch: str) -> Path:
+    key = hashlib.sha256(f"{fingerprint()} {arch} {source}".encode()).hexdigest()[:32]
+    return cache_folder() / f"kernels-v{FORMAT}" / f"{key}.zip"

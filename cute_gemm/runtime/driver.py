@@ -1,11 +1,12 @@
 """The CUDA driver, and what it says about a device."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from cuda.bindings import driver
 
-from cute_gemm.errors import CudaError, SetupError
+from cute_gemm.errors import CudaError, SetupError, UsageError
 from cute_gemm.runtime.gpu import Gpu
 
 DEFAULT_ARCH = "sm_90"
@@ -56,6 +57,10 @@ def attribute(device: int, name: str) -> int:
     return int(checked(driver.cuDeviceGetAttribute(key, device)))
 
 
+def device_count() -> int:
+    return int(checked(driver.cuDeviceGetCount()))
+
+
 def device_uuid(device: int) -> str:
     return bytes(checked(driver.cuDeviceGetUuid(device)).bytes).hex()
 
@@ -79,10 +84,14 @@ def read_gpu(device: int) -> Gpu:
     )
 
 
-def target_gpu(arch: str | None) -> tuple[Gpu, str | None]:
+def target_gpu(arch: str | None, devices: Sequence[int] = (0,)) -> tuple[Gpu, str | None]:
     """The GPU to compile for, and why nothing can run on it, or None."""
     if reason := why_no_gpu():
         return Gpu.typical(arch or DEFAULT_ARCH), f"no GPU: {reason}"
-    present = read_gpu(0)
+    if max(devices) >= (count := device_count()):
+        raise UsageError(f"there is no CUDA device {max(devices)}; the last is {count - 1}")
+    present, *others = map(read_gpu, devices)
+    if other := next((gpu for gpu in others if gpu.model != present.model), None):
+        raise UsageError(f"times from different GPUs cannot be compared: {present.model} and {other.model}")
     wanted = Gpu.typical(arch) if arch and arch != present.arch else present
     return (present, None) if wanted.arch == present.arch else (wanted, f"the GPU here is {present.arch}")

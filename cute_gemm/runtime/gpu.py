@@ -41,6 +41,11 @@ class Gpu:
         return f"sm_{self.capability}"
 
     @property
+    def model(self) -> str:
+        """Equal for cards whose times may be compared."""
+        return f"{self.name} with {self.sms} SMs"
+
+    @property
     def target(self) -> str:
         """What kernels are compiled for. Only sm_90a has wgmma."""
         return self.arch + "a" * (self.capability == 90)

@@ -7,15 +7,17 @@ from rich.progress import Progress
 
 from cute_gemm import Problem
 from cute_gemm.families import FAMILIES
+from cute_gemm.gemm import build
 from cute_gemm.layout.banks import Conflicts
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.gpu import Gpu
-from tuner.builder import Built
-from tuner.journal import Journal
+from tuner.builder import Built, inspect
+from tuner.journal import local_journal
 from tuner.offer import gather
 from tuner.options import parse_space
+from tuner.runner import Runner
 from tuner.search import Search
-from tuner.sweep import Sweep
+from tuner.sweep import Sweep, search
 from tuner.trial import Status, Timing, Trial
 
 PROBLEM = Problem(4096, 256, 256)
@@ -26,6 +28,12 @@ class FakeBuilder:
     size, gpu = 1, GPU
 
     def close(self):
+        pass
+
+    def expect(self, kernels):
+        pass
+
+    def prefetch(self, configs, form):
         pass
 
     def submit(self, config, problem):
@@ -42,6 +50,8 @@ class FakeBuilder:
 
 class FakeGpu:
     """Hopper and four stages are fastest, conflicts cost time, and 64-row tiles are fastest of all but wrong."""
+
+    device = 0
 
     def __init__(self, stop_after=None):
         self.calls = []
@@ -68,11 +78,26 @@ class FakeGpu:
         return replace(built.trial, status=Status.OK, latency=latency, cublas=Timing(36, 0.1), **errors)
 
 
-def sweep(folder, gpu, budget=20, fresh=False, identity="one", **choices):
+def runner(journal, *gpus):
+    return Runner(PROBLEM, FakeBuilder(), gpus, journal, Progress(disable=True))
+
+
+def sweep(folder, *gpus, budget=20, fresh=False, identity="one", **choices):
     space = parse_space(**{"stages": "3..5", "tile": ["128x128x32", "64x128x32"], "warps": "2x2"} | choices)
-    searches = [Search(configs, share, seed=0) for configs, share in gather(None, PROBLEM, GPU, space).shares(budget)]
-    journal = Journal(folder / "study", identity, fresh=fresh)
-    try:
-        return Sweep(PROBLEM, FakeBuilder(), gpu, journal, Progress(disable=True)).run(searches, space, refused=[])
-    finally:
-        journal.close()
+    shares = gather(None, PROBLEM, GPU, space).shares(budget)
+    with local_journal(folder / "study", identity, fresh=fresh) as journal:
+        search(ours := runner(journal, *gpus), [Search(configs, share, seed=0) for configs, share in shares])
+        return Sweep(ours, space).run([configs[0] for configs, _ in shares], [], "search")
+
+
+def install(monkeypatch, make_gpu):
+    """Puts the fakes under `tuner.tune` and the command."""
+    monkeypatch.setattr("tuner.crew.Crew.start", lambda _: None)
+    monkeypatch.setattr("tuner.workshop.target_gpu", lambda *_: (GPU, None))
+    monkeypatch.setattr("tuner.workshop.Builder", lambda *_: FakeBuilder())
+    monkeypatch.setattr("tuner.workshop.GpuWorker", lambda *_: make_gpu())
+    monkeypatch.setattr("tuner.report.pictures._shown", lambda *_: "")
+
+
+def really_built(config, problem, gpu):
+    return inspect(config, problem, gpu, build(config, problem.form, gpu))

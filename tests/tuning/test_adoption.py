@@ -6,7 +6,7 @@ import tuner
 from cute_gemm import Problem, winners
 from cute_gemm.families import default_config, parse_config
 from tests.samples import CLASSIC
-from tests.tuning.fakes import GPU, PROBLEM, FakeBuilder, FakeGpu
+from tests.tuning.fakes import GPU, PROBLEM, FakeBuilder, FakeGpu, install
 from tuner.adoption import adopt
 from tuner.report.answer import summary
 from tuner.trial import Status, Timing
@@ -75,10 +75,7 @@ def test_a_sweep_stores_the_next_best_if_its_winner_fails_the_last_race(tmp_path
                 return replace(built.trial, status=Status.WRONG, reason="now and then")
             return super().trial(built)
 
-    monkeypatch.setattr("tuner.job.target_gpu", lambda _: (GPU, None))
-    monkeypatch.setattr("tuner.job.Builder", lambda _: FakeBuilder())
-    monkeypatch.setattr("tuner.job.GpuWorker", lambda _: Flaky())
-    monkeypatch.setattr("tuner.report.pictures.save", lambda *_: None)
+    install(monkeypatch, Flaky)
     pins = {"tile": "128x128x32", "warps": "2x2", "permutation": "32x32x16", "swizzle": "none", "swizzle_c": "2,3,3"}
     result = tuner.tune(problem, stages="4,5", out=tmp_path, **pins)
     assert result.best.stages == 5

@@ -11,14 +11,13 @@ from cute_gemm import Problem
 from cute_gemm.errors import CudaError
 from cute_gemm.families import default_config
 from cute_gemm.runtime.driver import read_gpu
-from tests.tuning.fakes import GPU, FakeBuilder
+from tests.tuning.fakes import GPU, FakeBuilder, really_built
 from tuner.__main__ import main
 from tuner.bench.cases import read_groups
 from tuner.bench.contest import NO_SEARCH, Contest
 from tuner.bench.figures import Errors, Figures, Race, Start
 from tuner.bench.report import write_report
 from tuner.bench.result import Benchmark
-from tuner.builder import build_and_inspect
 from tuner.gpu_worker import GpuWorker
 from tuner.trial import Rival, Status, Timing
 
@@ -27,7 +26,7 @@ CASES = {Problem(2048, 2048, 512): 40, Problem(16, 4096, 4096): 10.1, Problem(64
 
 
 class FakeGpu:
-    """Three stages are fastest, dependent launch saves 2, and nothing is right at 8x8x8."""
+    """Dependent launch saves 2, a prefetch of 0 loses 1 on the largest case, and nothing is right at 8x8x8."""
 
     def prepare(self, problem):
         pass
@@ -35,9 +34,8 @@ class FakeGpu:
     def measure(self, problem, builds, rounds):
         if CASES[problem] is None:
             return [replace(built.trial, status=Status.WRONG, reason="all wrong") for built in builds]
-        times = (
-            10 + abs(b.config.knobs.get("stages", 9) - 3) + 2 * (not b.config.entries[0].dependent) for b in builds
-        )
+        slower = {"off": 2, "prefetch 0": problem.m == 2048}
+        times = (10 + slower.get(built.config.knobs.get("dependent_launch", "off"), 0) for built in builds)
         return [
             replace(built.trial, status=Status.OK, latency=Timing(time, 0.2), cublas=Timing(CASES[problem], 0.1))
             for built, time in zip(builds, times, strict=True)
@@ -117,6 +115,8 @@ class FakeCard:
     def close(self):
         pass
 
+    clear = close
+
     def enlist_compiler(self, problem):
         self.enlisted.append(problem)
         return Rival(failure="no C compiler") if problem.n == 50257 else Rival(contiguous=False, error=2e-3)
@@ -147,18 +147,20 @@ def card(monkeypatch):
     card = FakeCard()
     monkeypatch.setattr("tuner.bench.run.target_gpu", lambda _: (GPU, None))
     monkeypatch.setattr("tuner.bench.run.GpuWorker", lambda _: card)
-    monkeypatch.setattr("tuner.bench.run.Builder", lambda _: FakeBuilder())
+    monkeypatch.setattr("tuner.bench.run.Builder", lambda *_: FakeBuilder())
     monkeypatch.setattr("tuner.bench.run.probes", lambda *_: [])
     monkeypatch.setattr("tuner.bench.report._chart", lambda *_: None)
     return card
 
 
 def test_odd_cases_meet_torch_compile_once_in_their_final_race(card, tmp_path, monkeypatch):
-    monkeypatch.setattr(Contest, "_neighbours", lambda *_: [])
+    monkeypatch.setattr("tuner.quick.other_launches", lambda *_: [])
     arguments = ["odd", "--shape", "9x9x9", "--layout", "nt", "--batch", "2", "--trials", "1"]
     assert main(["bench", *arguments, "--out", str(tmp_path)]) == 0
     assert [problem.shape for problem in card.enlisted] == ["4096x50257x768", "2047x2049x2051"]
-    assert [bool(compiled) for problem, _, compiled in card.races if problem.m == 2047] == [False, False, True]
+    *earlier, last = (compiled for problem, _, compiled in card.races if problem.m == 2047)
+    assert last
+    assert not any(earlier)
     folder = tmp_path / "sm-90-bench-odd-given-bf16"
     text = (folder / "report.md").read_text()
     assert "Against torch.compile the mean is 0.80x: 1 lost. torch.compile was not timed in 1 case." in text
@@ -187,7 +189,7 @@ def test_all_groups_share_one_report_in_a_short_folder(card, tmp_path, monkeypat
     cases = {name: [Problem(64, 64, 64, "bf16")] for name in ("dense", "odd", "batched")}
     cases |= {"untuned": [Problem(8, 8, 8, "bf16", "TT")], "model": [], "calls": []}
     monkeypatch.setattr("tuner.__main__.read_groups", lambda *_: cases)
-    monkeypatch.setattr(Contest, "_neighbours", lambda *_: [])
+    monkeypatch.setattr("tuner.quick.other_launches", lambda *_: [])
     assert main(["bench", "--trials", "1", "--out", str(tmp_path)]) == 0
     assert sum(problem.layout == "TT" for problem, _, _ in card.races) == 1
     printed = capsys.readouterr().out
@@ -210,7 +212,7 @@ def test_given_shapes_beside_all_groups_get_their_own_folder_and_a_full_command(
     cases = {name: [Problem(64, 64, 64, "bf16")] for name in ("dense", "odd", "batched", "untuned")}
     cases |= {"model": [], "calls": [], "given": [Problem(8, 16, 32, "bf16")]}
     monkeypatch.setattr("tuner.__main__.read_groups", lambda *_: cases)
-    monkeypatch.setattr(Contest, "_neighbours", lambda *_: [])
+    monkeypatch.setattr("tuner.quick.other_launches", lambda *_: [])
     assert main(["bench", "--trials", "1", "--out", str(tmp_path)]) == 0
     report = (tmp_path / "sm-90-bench-all-given-bf16" / "report.md").read_text()
     assert "bench dense odd batched untuned model calls --dtype bf16 --trials 1 --shape 8x16x32" in report
@@ -270,7 +272,7 @@ def test_a_real_benchmark_times_its_case_beside_cublas(tmp_path):
 @pytest.mark.gpu
 def test_torch_compile_really_joins_a_race():
     problem, gpu = Problem(67, 131, 75), read_gpu(0)
-    built = build_and_inspect(default_config(problem, gpu), problem, gpu)
+    built = really_built(default_config(problem, gpu), problem, gpu)
     with closing(GpuWorker(0)) as worker:
         rival = worker.enlist_compiler(problem)
         (trial,) = worker.measure(problem, [built], 3)

@@ -8,7 +8,7 @@ import cute_gemm
 import tuner
 from cute_gemm import Problem, winners
 from tuner.__main__ import main, make_parser
-from tuner.options import command_line, parse_space, parse_stages
+from tuner.options import command_line, parse_space, parse_stages, read_options
 
 SMALL = ["--tile", "64x64x32", "--warps", "2x2", "--permutation", "32x32x16", "--swizzle-c", "2,3,3"]
 
@@ -54,6 +54,15 @@ def test_stages_are_a_range_a_list_or_one_count(text, stages):
         ("--trials 0", "1 or more"),
         ("--seed -1", "--seed"),
         ("--nonsense", "--nonsense"),
+        ("--quick --exhaustive", "takes no --quick"),
+        ("--exhaustive --trials 5", "takes no --trials"),
+        ("--devices first", "such as 0,1"),
+        ("--devices 0,1", "no GPU"),
+        ("--shape 8x8x8 --shapes a.csv", "not allowed with"),
+        ("--shapes absent.csv", "absent.csv: No such file"),
+        ("--shape 1000000x1000000x64", " GB"),
+        ("--storage studies.db", "a database URL"),
+        ("--storage sqlite:// --fresh", "other machines"),
     ],
 )
 def test_bad_usage_exits_2_with_one_line_and_writes_nothing(arguments, cause, capsys, tmp_path, no_gpu):
@@ -68,13 +77,13 @@ def test_the_command_in_a_report_reads_back_as_the_same_space():
     choices |= {"swizzle": ["none", "2,3,-3"], "swizzle_b": "3,3,4", "swizzle_c": "direct", "accumulator": "fp16"}
     choices |= {"warpgroups": "pingpong_swapped", "cluster": "2x1x1", "split": [1, 4]}
     space = parse_space(**choices)
-    options = vars(make_parser().parse_args(shlex.split(command_line(Problem(1, 8, 8), space))[3:]))
+    options = vars(make_parser().parse_args(shlex.split(command_line(Problem(1, 8, 8), read_options(**choices)))[3:]))
     assert parse_space(**{name: options[name] for name in choices}) == space
 
 
 def test_the_command_in_a_report_reads_back_as_the_same_problem():
-    command = command_line(Problem(3, 5, 7, "bf16", "NT", 4), parse_space())
-    assert command == "python -m tuner --shape 3x5x7 --dtype bf16 --layout NT --batch 4"
+    command = command_line(Problem(3, 5, 7, "bf16", "NT", 4), read_options(quick=True, seed=7), [0, 1])
+    assert command == "python -m tuner --shape 3x5x7 --dtype bf16 --layout NT --batch 4 --seed 7 --devices 0,1 --quick"
 
 
 def test_without_a_gpu_it_compiles_and_reports_no_latency(tmp_path, capsys, no_gpu):

@@ -1,3 +1,4 @@
+from contextlib import closing
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -13,7 +14,7 @@ from tests.tuning.fakes import GPU, FakeGpu, sweep
 from tuner.counters import ncu
 from tuner.counters.comparison import Counters, chosen_configs, compare
 from tuner.findings import Findings
-from tuner.gpu_worker import DEVICE, GpuWorker
+from tuner.gpu_worker import GpuWorker
 from tuner.report.counters import counters as counters_section
 from tuner.result import Result
 
@@ -121,7 +122,8 @@ def test_the_model_equals_live_counts_in_the_other_families():
     names = [runnable(name).name for name in (LARGE, HOPPER_NAMES[11], SPLIT, TINY)]
     problem = Problem(300, 264, 200)
     try:
-        profiles = GpuWorker(DEVICE).profile(problem, names)  # which takes turns with other jobs
+        with closing(GpuWorker(0)) as worker:  # which takes turns with other jobs
+            profiles = worker.profile(problem, names)
     except ncu.CountersUnavailableError as error:
         if "ERR_NVGPUCTRPERM" not in str(error):
             raise

@@ -7,7 +7,6 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from cute_gemm.errors import UsageError
 from cute_gemm.families import parse_config
 from tests.tuning.fakes import FakeGpu, sweep
-from tuner.journal import Journal
 from tuner.trial import Status, Timing
 
 
@@ -56,7 +55,7 @@ def test_a_config_that_fails_only_when_timed_again_is_no_winner(tmp_path):
     class Flaky(FakeGpu):
         def trial(self, built):
             trial = super().trial(built)
-            alone_again = built.config.name == first and self.calls.count([first]) > 1
+            alone_again = built.config.name == first and self.calls[-1] == [first] and self.calls[-2].count(first)
             return replace(trial, status=Status.WRONG, latency=None) if alone_again else trial
 
     findings = sweep(tmp_path / "second", Flaky())
@@ -88,13 +87,13 @@ def test_the_same_sweep_again_measures_nothing_and_finds_the_same(tmp_path):
 
 
 def test_an_interrupted_sweep_with_a_torn_journal_loses_and_repeats_nothing(tmp_path):
-    before, after = FakeGpu(stop_after=12), FakeGpu()
+    before, after = FakeGpu(stop_after=2), FakeGpu()
     with pytest.raises(KeyboardInterrupt):
         sweep(tmp_path, before)
     with next(tmp_path.glob("study/*.journal")).open("a") as journal:
         journal.write('{"op_code": 4, "worker')
     sweep(tmp_path, after)
-    assert [[name] for name in searched(tmp_path)] == before.calls + after.calls[:8]
+    assert searched(tmp_path) == [name for call in before.calls + after.calls for name in call][:20]
     assert len(set(searched(tmp_path))) == 20
 
 
@@ -120,10 +119,8 @@ def test_old_measurements_can_be_set_aside_and_are_kept(tmp_path, change):
 
 
 def test_two_sweeps_cannot_share_a_folder(tmp_path):
-    journal = Journal(tmp_path / "study", "one")
-    with pytest.raises(UsageError, match="another sweep"):
+    with local_journal(tmp_path / "study", "one"), pytest.raises(UsageError, match="another sweep"):
         sweep(tmp_path, FakeGpu())
-    journal.close()
 
 
 def test_a_difference_inside_either_spread_is_a_tie():

@@ -14,7 +14,9 @@ GIVEN = "given"  # the group of the user's own shapes
 ODD = "odd"  # faces torch.compile too
 UNTUNED = "untuned"  # gets no search
 MODEL, CALLS = DROP_IN = ("model", "calls")  # these call the torch functions, and list no products
-GROUPS = ("dense", ODD, "batched", UNTUNED, *DROP_IN)
+TUNING = "tuning"  # times the tuner itself, for ten minutes, and so runs only if it is named
+USUAL = ("dense", ODD, "batched", UNTUNED, *DROP_IN)
+GROUPS = (*USUAL, TUNING)
 RANDOM_CASES = 30
 LARGEST_RANDOM = 8192
 
@@ -30,7 +32,7 @@ def read_groups(
     known: dict[str, list[Problem]] = {name: [] for name in GROUPS} | {UNTUNED: random_cases(dtype)}
     for row in csv.DictReader(Path(__file__).with_name("cases.csv").read_text(encoding="utf-8").splitlines()):
         known[row["group"]].append(Problem(int(row["m"]), int(row["n"]), int(row["k"]), dtype, batch=int(row["batch"])))
-    groups = {name.lower(): known[name.lower()] for name in names or ([] if shapes else GROUPS)}
+    groups = {name.lower(): known[name.lower()] for name in names or ([] if shapes else USUAL)}
     given = [Problem(m, n, k, dtype, layout, batch) for m, n, k in (parse_extents(shape, "MxNxK") for shape in shapes)]
     return groups | ({GIVEN: list(dict.fromkeys(given))} if given else {})
 

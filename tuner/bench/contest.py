@@ -1,25 +1,21 @@
-"""A short tuning of many problems: the cost model's favourites, the best one's neighbours, then a race."""
+"""Many problems, each tuned as by `--quick` and then timed beside cuBLAS."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
-from heapq import merge
-from itertools import islice
 from typing import Protocol
 
 from rich.progress import Progress
 
-from cute_gemm.families import FAMILIES, Config, Space, default_config, estimate_us, parse_config
+from cute_gemm.families import FAMILIES, Config, Space, default_config, parse_config
 from cute_gemm.problem import Problem
-from tuner.builder import Builder, Built
-from tuner.sweep import RACE_ROUNDS, Measurer
+from tuner.builder import Builder
+from tuner.journal import Journal
+from tuner.offer import gather
+from tuner.quick import SHORT_ROUNDS, final, screen
+from tuner.runner import RACE_ROUNDS, Measurer, Runner
+from tuner.shortlist import shortlist
 from tuner.trial import Rival, Trial, by_speed
 
-FIRST_ROUNDS = 3
-FINAL_ROUNDS = 9
-FINALISTS = 5
-HOPELESS = 1.3  # times the best estimate
 NO_SEARCH = 0  # as a budget: only the cost model's choice is timed
 
 
@@ -41,74 +37,43 @@ class Outcome:
 class Contest:
     def __init__(self, builder: Builder, measurer: Referee, progress: Progress) -> None:
         self._builder, self._measurer, self._progress = builder, measurer, progress
-        self._tried: dict[Problem, dict[str, Trial]] = defaultdict(dict)
 
     def run(
         self, budgets: dict[Problem, int], facing_compiler: Collection[Problem] = ()
     ) -> Iterator[tuple[Problem, Outcome]]:
-        if not budgets:
-            return
-        # Two passes over all problems, so that the cores build for later ones while the GPU times.
-        builds = {problem: self._submit(problem, self._favourites(problem, n)) for problem, n in budgets.items()}
-        searched = [problem for problem, budget in budgets.items() if budget != NO_SEARCH]
-        for problem in self._progress.track(searched, description="Searching"):
-            leaders = self._measure(problem, builds[problem], FIRST_ROUNDS)
-            builds[problem] = self._submit(problem, self._neighbours(problem, leaders[0]) if leaders else [])
-        for problem in self._progress.track(budgets, description="Racing"):
-            if problem in searched:
-                yield problem, self._decide(problem, builds.pop(problem), problem in facing_compiler)
+        """A budget counts kernels."""
+        shortlists = {problem: self._shortlist(problem, budget) for problem, budget in budgets.items()}
+        for problem in self._progress.track(budgets, description="Cases") if budgets else []:
+            runner = Runner(problem, self._builder, [self._measurer], Journal(), self._progress)
+            if budgets[problem] == NO_SEARCH:
+                runner.try_all(shortlists[problem], "Timing", RACE_ROUNDS)
+                only = next(iter(by_speed(runner.trials.values())), None)
+                yield problem, Outcome(only, only, None, list(runner.trials.values()))
             else:
-                only = next(iter(self._measure(problem, builds.pop(problem), RACE_ROUNDS)), None)
-                yield problem, Outcome(only, only, None, list(self._tried[problem].values()))
+                screen(runner, shortlists[problem], Space())
+                yield problem, self._decide(runner, problem in facing_compiler)
 
-    def _favourites(self, problem: Problem, budget: int) -> list[Config]:
+    def _shortlist(self, problem: Problem, budget: int) -> list[Config]:
+        """The cores build for later problems while the GPU times."""
         gpu = self._builder.gpu
-        if budget == NO_SEARCH:
-            return [default_config(problem, gpu)]
-        families = [list(islice(family.candidates(problem, gpu, Space()), budget)) for family in FAMILIES.values()]
-        valid = [configs for configs in families if configs and not configs[0].rejection(problem.form, gpu)]
-        # Each family keeps its own order, and has its first in, since estimates of different families err differently.
-        merged = merge(*valid, key=lambda config: estimate_us(config, problem, gpu))
-        return list(dict.fromkeys([default_config(problem, gpu), *(configs[0] for configs in valid), *merged]))[:budget]
+        configs = [default_config(problem, gpu)]
+        if budget != NO_SEARCH:
+            configs = shortlist(gather(None, problem, gpu, Space(), sensible=True), problem, gpu, budget)
+        self._builder.prefetch(configs, problem.form)
+        return configs
 
-    def _variations(self, problem: Problem, config: Config) -> dict[str, list[Config]]:
-        return FAMILIES[config.family].variations(config, problem, self._builder.gpu, Space())
-
-    def _neighbours(self, problem: Problem, leader: Trial) -> list[Config]:
-        centre, gpu = parse_config(leader.config), self._builder.gpu
-        rows = dict.fromkeys(config for configs in self._variations(problem, centre).values() for config in configs)
-        new = [c for c in rows if c.name not in self._tried[problem] and not c.rejection(problem.form, gpu)]
-        limit = HOPELESS * estimate_us(centre, problem, gpu)
-        return [c for c in new if estimate_us(c, problem, gpu) < limit]
-
-    def _decide(self, problem: Problem, neighbours: list[Future[Built]], faces_compiler: bool) -> Outcome:
-        tried, rival = self._tried[problem], None
-        self._measure(problem, neighbours, FIRST_ROUNDS)
-        finalists = [parse_config(trial.config) for trial in by_speed(tried.values())[:FINALISTS]]
-        for leader in self._measure(problem, self._submit(problem, finalists), FINAL_ROUNDS):
+    def _decide(self, runner: Runner, faces_compiler: bool) -> Outcome:
+        problem, gpu, rival = runner.problem, self._builder.gpu, None
+        for leader in final(runner):
             tuned = parse_config(leader.config)
-            launches = self._variations(problem, tuned).get("dependent_launch", [])
+            launches = FAMILIES[tuned.family].variations(tuned, problem, gpu, Space()).get("dependent_launch", [])
             serial = next((config for config in launches if not config.entries[0].dependent), tuned)
-            trio = [tuned, default_config(problem, self._builder.gpu), serial]
-            builds = self._submit(problem, trio)
+            trio = [tuned, default_config(problem, gpu), serial]
+            runner.try_all(trio, "Timing", SHORT_ROUNDS)
             if faces_compiler and rival is None:
                 rival = self._measurer.enlist_compiler(problem)
-            timed = {trial.config: trial for trial in self._measure(problem, builds, RACE_ROUNDS)}
+            timed = {trial.config: trial for trial in runner.race(config.name for config in trio)}
             if tuned.name in timed:
                 first, second, third = (timed.get(config.name) for config in trio)
-                return Outcome(first, second, third, list(tried.values()), rival)
-        return Outcome(None, None, None, list(tried.values()))
-
-    def _submit(self, problem: Problem, configs: list[Config]) -> list[Future[Built]]:
-        """A config that has failed once gets no second chance: it may be wrong only now and then."""
-        failed = {name for name, trial in self._tried[problem].items() if trial.failed}
-        return [self._builder.submit(c, problem) for c in dict.fromkeys(configs) if c.name not in failed]
-
-    def _measure(self, problem: Problem, futures: list[Future[Built]], rounds: int) -> list[Trial]:
-        """Those that pass, the fastest first."""
-        self._measurer.prepare(problem)
-        builds = [future.result() for future in futures]
-        compiled = [built for built in builds if built.binary]
-        trials = self._measurer.measure(problem, compiled, rounds) if compiled else []
-        self._tried[problem] |= {trial.config: trial for trial in [*(built.trial for built in builds), *trials]}
-        return by_speed(trials)
+                return Outcome(first, second, third, list(runner.trials.values()), rival)
+        return Outcome(None, None, None, list(runner.trials.values()))

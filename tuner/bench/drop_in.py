@@ -9,7 +9,8 @@ from rich.progress import Progress
 from cute_gemm.errors import CudaError
 from tuner.bench.cases import MODEL
 from tuner.bench.figures import Figures
-from tuner.gpu_worker import DEVICE, GpuWorker
+from tuner.crew import DEVICE
+from tuner.gpu_worker import GpuWorker
 
 TIMEOUT_SECONDS = 300  # a group compiles its kernels, and on one core that is most of its time
 
@@ -17,7 +18,7 @@ TIMEOUT_SECONDS = 300  # a group compiles its kernels, and on one core that is m
 def run_groups(
     names: Sequence[str], dtype: str, worker: GpuWorker, progress: Progress
 ) -> Iterator[tuple[str, Figures]]:
-    worker.close()  # the products' operands and torch.compile's threads go with it
+    worker.clear()  # the products' operands and torch.compile's threads go with it
     with tempfile.TemporaryDirectory(prefix="cute-gemm-bench-") as cache:
         for name in names:
             task = progress.add_task(f"Timing {name}", total=1)

@@ -4,8 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from tuner.bench.figures import CLEARLY_WORSE, Figures
-from tuner.bench.wording import speed_text, tally, time_text
-from tuner.report.markdown import Blocks, code, counted, table
+from tuner.report.markdown import Blocks, code, counted, speed_text, table, tally, time_text
 
 
 def standing(figures: Figures | None) -> str:

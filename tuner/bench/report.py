@@ -8,15 +8,14 @@ from typing import Any
 import pandas as pd
 
 from cute_gemm.plotting import BLUE, GREEN, ORANGE, RED, new_axes, save
-from tuner.bench import drop_in_report
-from tuner.bench.cases import DROP_IN, UNTUNED
-from tuner.bench.contest import FINALISTS
+from tuner.bench import drop_in_report, tuning_report
+from tuner.bench.cases import DROP_IN, TUNING, UNTUNED
 from tuner.bench.result import Benchmark, probes
-from tuner.bench.wording import speed_text, tally, time_text
 from tuner.provenance import versions_text
-from tuner.report.markdown import Blocks, code, counted, listing, table
+from tuner.quick import FINALISTS
+from tuner.report.markdown import Blocks, code, counted, listing, speed_text, table, tally, time_text
 from tuner.report.method import TIES, failure_table, timing_method
-from tuner.sweep import RACE_ROUNDS
+from tuner.runner import RACE_ROUNDS
 from tuner.trial import COMPILE_MODE
 
 COLOURS = {"win": BLUE, "tie": ORANGE, "loss": RED}
@@ -28,6 +27,8 @@ def write_report(result: Benchmark) -> None:
     for name in result.groups:
         if name in DROP_IN:
             blocks += drop_in_report.section(name, result.figures.get(name), result.folder)
+        elif name == TUNING:
+            blocks += tuning_report.section(result.tuning, result.folder)
         else:
             blocks += _group(name, _rows(result, name), result.folder)
     tried = [trial for outcome in result.outcomes.values() for trial in outcome.tried]
@@ -40,6 +41,8 @@ def write_report(result: Benchmark) -> None:
 
 def summary(result: Benchmark) -> str:
     def standing(name: str) -> str:
+        if name == TUNING:
+            return tuning_report.standing(result.tuning)
         return drop_in_report.standing(result.figures.get(name)) if name in DROP_IN else _standing(_rows(result, name))
 
     return "\n".join(
@@ -161,8 +164,8 @@ def _product_method(result: Benchmark, tried: int) -> list[str]:
     limits = result.limits
     shapes = listing([probe.shape for probe in probes(result.gpu, result.dtype)])
     return [
-        f"**Tuning.** A tuned case tried the cost model's first {counted(result.trials, 'config')}, then the fastest "
-        f"one's neighbours: {tried:,} in all, each checked as in a sweep. The best {FINALISTS} raced, and the figures "
+        f"**Tuning.** A tuned case had the search of `--quick`, over {counted(result.trials, 'kernel')}: "
+        f"{tried:,} configs in all, each checked as in a sweep. The best {FINALISTS} raced, and the figures "
         f"come from {RACE_ROUNDS} new samples of the winner. Untuned is what `cute_gemm.matmul` picks with no config "
         "and no stored winner. [cases.csv](cases.csv) has the figures, errors included.",
         timing_method("up to 512 sets"),

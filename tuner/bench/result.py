@@ -9,9 +9,10 @@ import pandas as pd
 
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
-from tuner.bench.cases import UNTUNED
+from tuner.bench.cases import TUNING, UNTUNED
 from tuner.bench.contest import Outcome
 from tuner.bench.figures import Figures
+from tuner.bench.tuning import Tuning
 from tuner.trial import Rival, Trial
 
 COLUMNS = (
@@ -55,6 +56,7 @@ class Benchmark:
     versions: dict[str, str]
     day: date
     figures: dict[str, Figures] = field(default_factory=dict)  # of the groups that call the torch functions
+    tuning: Tuning = field(default_factory=Tuning)
 
     @property
     def timed(self) -> bool:
@@ -65,7 +67,7 @@ class Benchmark:
     def sound(self) -> bool:
         """Whether all that a user could run was right. A loss is no fault."""
         products = all(outcome.tuned and outcome.untuned for outcome in self.outcomes.values())
-        return products and not any(figures.failure for figures in self.figures.values())
+        return products and not self.tuning.failure and not any(figures.failure for figures in self.figures.values())
 
     @cached_property
     def limits(self) -> Limits:
@@ -84,7 +86,7 @@ class Benchmark:
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row a case, as in cases.csv."""
-        rows = [self._row(group, case) for group, cases in self.groups.items() for case in cases]
+        rows = [self._row(group, case) for group, cases in self.groups.items() if group != TUNING for case in cases]
         return pd.DataFrame(rows, columns=COLUMNS)
 
     def _row(self, group: str, problem: Problem) -> dict[str, object]:

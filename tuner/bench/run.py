@@ -7,18 +7,21 @@ from datetime import date
 from pathlib import Path
 
 from cute_gemm.errors import SetupError, UsageError
-from cute_gemm.problem import Problem
+from cute_gemm.problem import Problem, parse_extents
 from cute_gemm.runtime.driver import target_gpu
 from cute_gemm.runtime.gpu import Gpu
-from tuner.bench.cases import DROP_IN, GIVEN, GROUPS, ODD, UNTUNED
+from tuner import defaults
+from tuner.bench.cases import DROP_IN, GIVEN, ODD, TUNING, UNTUNED, USUAL
 from tuner.bench.contest import NO_SEARCH, Contest
 from tuner.bench.drop_in import run_groups
 from tuner.bench.report import write_report
 from tuner.bench.result import Benchmark, probes
+from tuner.bench.tuning import measure_tuning
 from tuner.builder import Builder
-from tuner.gpu_worker import DEVICE, GpuWorker
+from tuner.crew import Crew
+from tuner.gpu_worker import GpuWorker
 from tuner.limits import require_memory
-from tuner.options import DEFAULT_BENCH_TRIALS, storage_words
+from tuner.options import storage_words
 from tuner.provenance import card_slug, software_versions
 from tuner.terminal import plain_console, progress_bars
 
@@ -35,22 +38,26 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path) -> Benchmark:
     budgets = _budgets(groups, gpu, dtype, trials)
     for problem in budgets:
         require_memory(problem, gpu)
-    named = [] if set(groups) == set(GROUPS) else list(groups)
-    short = ["all", GIVEN] if set(groups) > set(GROUPS) else named
+    named = [] if set(groups) == set(USUAL) else list(groups)
+    short = ["all", *(name for name in groups if name not in USUAL)] if set(groups) > set(USUAL) else named
     folder = out / "-".join([card_slug(gpu), "bench", *short, dtype])
     folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad --out costs no measurements
 
     command = _command(named, groups.get(GIVEN, []), dtype, trials)
     result = Benchmark(gpu, dtype, groups, {}, trials, folder, command, software_versions(measured=True), date.today())
-    with closing(GpuWorker(DEVICE)) as worker, progress_bars(plain_console()) as bars:
+    with closing(GpuWorker(0)) as worker, progress_bars(plain_console()) as bars:
         try:
-            with closing(Builder(gpu)) as builder:
+            with closing(Crew()) as crew, closing(Builder(gpu, crew.compilers)) as builder:
+                builder.expect(sum(budgets.values()))
                 for problem, outcome in Contest(builder, worker, bars).run(budgets, groups.get(ODD, [])):
                     result.outcomes[problem] = outcome
             for name, figures in run_groups([name for name in groups if name in DROP_IN], dtype, worker, bars):
                 result.figures[name] = figures
+            if TUNING in groups:
+                m, n, k = parse_extents(defaults.SHAPE, "MxNxK")
+                measure_tuning(result.tuning, groups[TUNING], Problem(m, n, k, dtype), folder, worker, bars)
         finally:  # an interrupted run keeps what it finished
-            if reported := result.timed or bool(result.figures):
+            if reported := result.timed or bool(result.figures or result.tuning.duels or result.tuning.failure):
                 write_report(result)
     if not reported:
         raise SetupError(f"every config failed; the first: {next(iter(result.outcomes.values())).tried[0].reason}")
@@ -59,12 +66,12 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path) -> Benchmark:
 
 def _budgets(groups: Groups, gpu: Gpu, dtype: str, trials: int) -> dict[Problem, int]:
     budgets = dict.fromkeys(groups.get(UNTUNED, []), NO_SEARCH)
-    budgets |= {case: trials for name, cases in groups.items() if name != UNTUNED for case in cases}
+    budgets |= {case: trials for name, cases in groups.items() if name not in (UNTUNED, TUNING) for case in cases}
     return dict.fromkeys(probes(gpu, dtype), min(trials, PROBE_TRIALS)) | budgets if budgets else {}
 
 
 def _command(names: Sequence[str], given: Sequence[Problem], dtype: str, trials: int) -> str:
     words = ["python", "-m", "tuner", "bench", *(name for name in names if name != GIVEN), "--dtype", dtype]
-    words += ["--trials", str(trials)] * (trials != DEFAULT_BENCH_TRIALS)
+    words += ["--trials", str(trials)] * (trials != defaults.BENCH_KERNELS)
     words += ["--shape", *(case.shape for case in given), *storage_words(given[0])] if given else []
     return shlex.join(words)

@@ -1,7 +1,7 @@
 """Which configs to profile, and their counts beside the bank model's predictions."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import zip_longest
 
 import numpy as np
@@ -11,7 +11,7 @@ from rich.progress import Progress
 from cute_gemm.families import FAMILIES, parse_config
 from cute_gemm.layout.banks import SharedAccess
 from cute_gemm.problem import Problem
-from tuner.counters.ncu import Counted, CountersUnavailableError, Profile
+from tuner.counters.ncu import CountersUnavailableError, Profile
 from tuner.findings import Findings
 from tuner.gpu_worker import GpuWorker
 from tuner.journal import Journal
@@ -53,26 +53,17 @@ def count(
 ) -> Counters:
     if worker is None:
         return Counters(names, unavailable="no kernel ran")
-    new = [name for name in names if journal.note(f"counters-{name}") is None]
+    new = [name for name in names if journal.note(f"counters-{name}", Profile) is None]
     task = progress.add_task("Counting wavefronts", total=len(new), visible=bool(new))
     try:
         for first in range(0, len(new), BATCH):
             batch = new[first : first + BATCH]
             for name, profile in zip(batch, worker.profile(problem, batch), strict=True):
-                journal.add_note(f"counters-{name}", asdict(profile))
+                journal.add_note(f"counters-{name}", profile)
                 progress.advance(task)
     except CountersUnavailableError as error:
         return Counters(names, unavailable=str(error))
-    notes = {name: journal.note(f"counters-{name}") for name in names}
-    return Counters(
-        names,
-        {
-            name: Profile(
-                {kind: Counted(**n) for kind, n in note["instructions"].items()}, note["misleading_conflicts"]
-            )
-            for name, note in notes.items()
-        },
-    )
+    return Counters(names, {name: each for name in names if (each := journal.note(f"counters-{name}", Profile))})
 
 
 def compare(counters: Counters, problem: Problem) -> pd.DataFrame:

@@ -40,11 +40,16 @@ class Profile:
     misleading_conflicts: int
 
 
+def timeout_seconds(names: list[str]) -> float:
+    """For each of ncu's three runs."""
+    return SECONDS_A_KERNEL * (1 + len(names))
+
+
 def profile(problem: Problem, device: int, names: list[str]) -> list[Profile]:
     ncu = profiler.find_tool("ncu")
     if ncu is None:
         raise CountersUnavailableError(profiler.MISSING)
-    timeout = SECONDS_A_KERNEL * (1 + len(names))
+    timeout = timeout_seconds(names)
     with tempfile.TemporaryDirectory(prefix="cute-gemm-ncu-") as folder:
         record = str(Path(folder) / "kernels.ncu-rep")
         collect = ["--section", "SourceCounters", "--metrics", MISLEADING_METRIC, "--clock-control", "none"]

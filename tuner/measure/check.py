@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
 import torch
@@ -62,20 +62,29 @@ def relative_error(found: Tensor, exact: Tensor) -> float:
     return float((found - exact).norm() / exact.norm())
 
 
-def judge(out: Tensor, a: Tensor, b: Tensor, accumulator: str = "fp32") -> Verdict:
-    with full_precision():
-        exact = torch.matmul(a.float(), b.float().mT)
-        cublas = torch.matmul(a, b.mT).float()
-    bound = error_bound(a, b, exact, accumulator)
-    used = (out - exact).abs() / bound
-    fault = _worst(used, out, exact, "fp32")
-    # cuBLAS may itself be one bound from the truth.
-    fault = fault or _worst((out - cublas).abs() / (2 * bound), out, cublas, "cuBLAS")
-    return Verdict(fault, relative_error(out, exact), relative_error(cublas, exact), float(used.max()))
+class Reference:
+    """The product of a and the transpose of b, in fp32 and by cuBLAS."""
+
+    def __init__(self, a: Tensor, b: Tensor, accumulator: str = "fp32") -> None:
+        with full_precision():
+            self._exact = torch.matmul(a.float(), b.float().mT)
+            self._cublas = torch.matmul(a, b.mT).float()
+        self._bound = error_bound(a, b, self._exact, accumulator)
+        self._norm, self._cublas_error = float(self._exact.norm()), relative_error(self._cublas, self._exact)
+
+    def judge(self, out: Tensor) -> Verdict:
+        out = out.float()
+        difference = out - self._exact
+        error = float(difference.norm()) / self._norm
+        used = difference.abs_().div_(self._bound)
+        fault = _worst(used, out, self._exact, "fp32")
+        # cuBLAS may itself be one bound from the truth.
+        fault = fault or _worst((out - self._cublas).abs_().div_(self._bound).div_(2), out, self._cublas, "cuBLAS")
+        return Verdict(fault, error, self._cublas_error, float(used.max()))
 
 
 def _worst(used: Tensor, out: Tensor, expected: Tensor, reference: str) -> str | None:
-    if used.max() <= 1:  # false for NaN, the mark of an element never written
+    if float(used.max()) <= 1:  # false for NaN, the mark of an element never written
         return None
     index = tuple(map(int, torch.unravel_index(used.nan_to_num(nan=torch.inf).argmax().cpu(), out.shape)))
     return (
@@ -101,14 +110,22 @@ def new_output(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty(*a.shape[:-1], b.shape[-2])
 
 
+class Check:
+    """Runs products on one draw of random operands, into an output that is poisoned inside and all around."""
+
+    def __init__(self, problem: Problem, generator: torch.Generator, accumulator: str = "fp32") -> None:
+        self._operands = a, b = random_operands(problem, generator)
+        self._reference = Reference(a, b, accumulator)
+        self._frame = a.new_empty((*a.shape[:-2], *frame_extents(problem)))
+        self._out = self._frame[..., GUARD_ROWS:-GUARD_ROWS, : problem.n]
+
+    def __call__(self, product: Product) -> Verdict:
+        self._frame.fill_(torch.nan)
+        product(*self._operands, self._out)
+        verdict = self._reference.judge(self._out)
+        self._out.fill_(torch.nan)
+        return verdict if self._frame.isnan().all() else replace(verdict, fault="it wrote outside the output")
+
+
 def check(product: Product, problem: Problem, generator: torch.Generator, accumulator: str = "fp32") -> Verdict:
-    """Runs `product` on fresh random operands, into an output that is poisoned inside and all around."""
-    a, b = random_operands(problem, generator)
-    frame = a.new_full((*a.shape[:-2], *frame_extents(problem)), torch.nan)
-    out = frame[..., GUARD_ROWS:-GUARD_ROWS, : problem.n]
-    product(a, b, out)
-    verdict = judge(out, a, b, accumulator)
-    out.fill_(torch.nan)
-    if not frame.isnan().all():
-        return Verdict("it wrote outside the output", verdict.error, verdict.cublas_error, verdict.bound_used)
-    return verdict
+    return Check(problem, generator, accumulator)(product)

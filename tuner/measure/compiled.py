@@ -1,5 +1,6 @@
-"""`torch.compile` of the plain product, as a contender."""
+"""`torch.compile` of the plain product, as a contender, and as a script whose time the tuner's is compared with."""
 
+import sys
 from contextlib import redirect_stderr
 from io import StringIO
 
@@ -29,3 +30,14 @@ class CompiledProduct:
     def result(self, c: Tensor) -> Tensor:
         """What the last call with `c` gave."""
         return self._results[c.data_ptr()]
+
+
+def main(dtype: str, m: int, n: int, k: int, batch: int) -> None:
+    kind, leading = {"fp16": torch.float16, "bf16": torch.bfloat16}[dtype], [batch] * (batch > 1)
+    a, b = (torch.randn(*leading, rows, k, dtype=kind, device="cuda") for rows in (m, n))
+    CompiledProduct()(a, b, a)
+    torch.cuda.synchronize()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -12,7 +12,7 @@ from torch import Tensor
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner.limits import input_sets
-from tuner.measure.check import Product, judge, new_output, random_operands
+from tuner.measure.check import Product, Reference, new_output, random_operands
 from tuner.measure.compiled import CompiledProduct
 from tuner.trial import Rival, Timing
 
@@ -55,7 +55,7 @@ class Stopwatch:
         self._compiled[0].graph.replay()
         a, b, c = self._sets[0]
         result = product.result(c)
-        return Rival(result.is_contiguous(), judge(result, a, b).error)
+        return Rival(result.is_contiguous(), Reference(a, b).judge(result).error)
 
     def time(self, products: Sequence[Product], rounds: int) -> tuple[list[Timing], Timing, Timing | None]:
         """The products' times and, from the same rounds, the faster cuBLAS back end's and torch.compile's."""

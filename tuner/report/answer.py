@@ -1,7 +1,5 @@
 """The top of the report, and the lines that the command prints."""
 
-from collections import Counter
-
 from cute_gemm.problem import Problem, extents_text
 from tuner.findings import Study
 from tuner.report.markdown import Blocks, code, comparison, counted, microseconds, table, ways_text
@@ -27,19 +25,19 @@ def _stored_shape(problem: Problem, rows: int, transposed: bool) -> str:
     return extents_text(matrix if problem.batch == 1 else (problem.batch, *matrix))
 
 
-def summary(result: Result) -> str:
-    reasons = Counter(trial.reason for trial in result.findings.trials.values() if trial.failed)
-    lines = [
-        NO_WINNER,
-        *(f"The commonest failure (--fresh tries again): {reason}" for reason, _ in reasons.most_common(1)),
-    ]
+def headline(result: Result) -> str:
     if best := result.findings.confirmation:
-        lines = [f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}"]
-        lines.append(_call(best, result.problem))
-    elif result.unmeasured and (built := len(result.findings.trials) - reasons.total()):
-        lines = [f"Compiled {counted(built, 'config')} for {result.gpu.arch}; nothing was timed."]
-    lines += [result.adoption] if result.adoption else []
-    return "\n".join([*lines, f"Report: {result.folder / 'report.md'}"])
+        return f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}"
+    if result.sound:
+        built = sum(not trial.failed for trial in result.findings.trials.values())
+        return f"Compiled {counted(built, 'config')} of {result.problem} for {result.gpu.arch}; nothing was timed."
+    return f"{NO_WINNER} The commonest failure for {result.problem} (--fresh tries again): {result.failure}"
+
+
+def summary(result: Result) -> str:
+    best = result.findings.confirmation
+    lines = [headline(result), _call(best, result.problem) if best else None, result.adoption]
+    return "\n".join([*filter(None, lines), f"Report: {result.folder / 'report.md'}"])
 
 
 def answer(result: Result) -> Blocks:
@@ -50,7 +48,8 @@ def answer(result: Result) -> Blocks:
             f"**Nothing was run or timed** ({result.unmeasured}). Registers and spills come from the compiler. "
             "Conflicts and occupancy are predicted."
         )
-        yield "The tables vary one thing at a time around the cost model's choice in each family."
+        if findings.studies:
+            yield "The tables vary one thing at a time around the cost model's choice in each family."
         return
     best = findings.confirmation
     if best is None or best.cublas is None:

@@ -1,5 +1,6 @@
 """Markdown's small parts."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from tabulate import tabulate
@@ -7,6 +8,7 @@ from tabulate import tabulate
 from tuner.trial import Timing, Trial
 
 Blocks = Iterable[str]
+VERDICTS = {"win": "won", "tie": "tied", "loss": "lost", "failed": "failed", "unfinished": "did not finish"}
 
 
 def code(text: object) -> str:
@@ -28,6 +30,18 @@ def counted(count: int, noun: str) -> str:
 
 def microseconds(timing: Timing) -> str:
     return f"{timing.median:,.2f} µs (spread {timing.spread:.2f})"
+
+
+def tally(verdicts: Counter[str]) -> str:
+    return listing([f"{verdicts[name]} {word}" for name, word in VERDICTS.items() if verdicts[name]])
+
+
+def time_text(median: float, spread: float) -> str:
+    return f"{median:,.2f} ({spread:,.2f})"
+
+
+def speed_text(ratio: float, verdict: str) -> str:
+    return f"{ratio:.2f}x" + {"win": "", "tie": ", a tie", "loss": ", **a loss**"}[verdict]
 
 
 def ways_text(ways: int | None) -> str:

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tuner.limits import input_sets
+from tuner.options import Mode
 from tuner.provenance import versions_text
+from tuner.quick import FINAL_ROUNDS, SHORT_ROUNDS
 from tuner.report.markdown import Blocks, code, counted, table
 from tuner.result import Result
-from tuner.sweep import RACE_ROUNDS, SEARCH_ROUNDS
+from tuner.runner import RACE_ROUNDS, SEARCH_ROUNDS
 from tuner.trial import Trial
 
 TIES = (
@@ -56,7 +58,7 @@ def method(result: Result) -> Blocks:
         f"{counted(result.cores, 'core')}"
         + (f", of which {result.resumed:,} came from the journal. " if result.resumed else ". ")
         + (
-            f"{len(compiles):,} were compiled, in a median of {compiles.median():.2f} s each."
+            f"{counted(len(compiles), 'kernel')} compiled, in a median of {compiles.median():.2f} s each."
             if len(compiles)
             else "All kernels came from the cache."
         ),
@@ -76,16 +78,19 @@ def method(result: Result) -> Blocks:
 
 def _measuring(result: Result) -> list[str]:
     used = result.trials["bound_used"].dropna()
+    first, second, racers = SEARCH_ROUNDS, RACE_ROUNDS, "Finalists and one-factor rows"
+    if result.mode is Mode.QUICK:
+        first, second, racers = SHORT_ROUNDS, FINAL_ROUNDS, "The finalists"
     return [
-        "**Check.** Each config ran on fresh normal random operands into an output filled with NaN. Every element "
+        "**Check.** Each config ran on normal random operands into an output filled with NaN. Every element "
         "was compared with an fp32 product and with cuBLAS. The bound is the output's own rounding, which some "
         "element always nearly fills, plus the sums' error at this K. "
         + (f"The worst passing element used {used.max():.1%} of its bound. " if len(used) else "")
         + "Errors are relative, in the Frobenius norm.",
         f"{timing_method(counted(input_sets(result.problem, result.gpu), 'set'))} "
         "GB/s counts each operand and the result once.",
-        f"**Samples.** The search took {SEARCH_ROUNDS} of each config. Finalists and one-factor rows then raced side "
-        f"by side for {RACE_ROUNDS}, and the figures at the top come from {RACE_ROUNDS} new ones. {TIES}",
+        f"**Samples.** The search took {first} of each config. {racers} then raced side by side for {second}, and "
+        f"the figures at the top come from {RACE_ROUNDS} new ones. {TIES}",
     ]
 
 

@@ -6,7 +6,7 @@ from cute_gemm.families.hopper.declarations import declarations
 from cute_gemm.families.hopper.estimate import estimate_us
 from cute_gemm.families.hopper.grid import launch
 from cute_gemm.families.hopper.plan import shared_accesses
-from cute_gemm.families.hopper.search import candidates, variations
+from cute_gemm.families.hopper.search import candidates, sensible, variations
 from cute_gemm.families.hopper.source import launcher, source
 from cute_gemm.families.hopper.stock import stock
 
@@ -15,6 +15,7 @@ HOPPER = Family(
     parse=HopperConfig.parse,
     options=("stages", "tiles", "swizzles", "warpgroups", "clusters", "splits"),
     candidates=candidates,
+    sensible=sensible,
     variations=variations,
     stock=stock,
     estimate_us=estimate_us,

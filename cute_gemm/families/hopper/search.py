@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 from math import ceil, gcd
 from typing import Any
 
@@ -23,28 +23,23 @@ DEPTHS = (64, 128, 256)
 BANDS = (1, 2, 4, 8, 16)
 PREFETCHES = (None, 0, 2, 4, 8)
 FAVOURITES = 96  # configs that the cost model lets into a search
+SENSIBLE = 500  # and into an exhaustive one, where the last is expected to take a fifth to a half longer
 SAMENESS = 0.015  # each config ranks this much lower than the last with its tile, since the model errs by tile
 
 
 def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfig]:
     """Configs in the cost model's order, and then the same with the other stage counts and swizzles."""
-    times: dict[HopperConfig, float] = {}
-    # Each choice of the user's gets its share, however little the cost model thinks of it.
-    pins = list(product(*map(_singly, (space.tiles, space.warpgroups, space.clusters, space.splits))))
-    refused = []
-    for tiles, warpgroups, clusters, splits in pins:
-        narrowed = replace(space, tiles=tiles, warpgroups=warpgroups, clusters=clusters, splits=splits)
-        found = _favourites(problem, gpu, narrowed, max(6, FAVOURITES // len(pins)))
-        refused += [] if found else [_any_config(narrowed)]
-        times |= found
-    favourites = sorted(times, key=times.__getitem__)
-
+    favourites, refused = _ranked(problem, gpu, space, FAVOURITES)
     yield from favourites
     for favourite, stages, swizzle in product(favourites, space.stages or STAGES, space.swizzles or SWIZZLE_SPANS):
         config = replace(favourite, stages=stages, swizzle=swizzle)
         if space.stages or space.swizzles or not config.rejection(problem.form, gpu):
             yield config
     yield from refused
+
+
+def sensible(problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfig]:
+    return chain(*_ranked(problem, gpu, space, SENSIBLE))
 
 
 def variations(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> dict[str, list[HopperConfig]]:
@@ -65,6 +60,20 @@ def variations(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -
     }
     rows = {factor: list(dict.fromkeys([*configs, config])) for factor, configs in factors.items()}
     return {factor: configs for factor, configs in rows.items() if len(configs) > 1}
+
+
+def _ranked(problem: Problem, gpu: Gpu, space: Space, count: int) -> tuple[list[HopperConfig], list[HopperConfig]]:
+    """The cost model's favourites, and a config for each choice that cannot run."""
+    times: dict[HopperConfig, float] = {}
+    # Each choice of the user's gets its share, however little the cost model thinks of it.
+    pins = list(product(*map(_singly, (space.tiles, space.warpgroups, space.clusters, space.splits))))
+    refused = []
+    for tiles, warpgroups, clusters, splits in pins:
+        narrowed = replace(space, tiles=tiles, warpgroups=warpgroups, clusters=clusters, splits=splits)
+        found = _favourites(problem, gpu, narrowed, max(6, count // len(pins)))
+        refused += [] if found else [_any_config(narrowed)]
+        times |= found
+    return sorted(times, key=times.__getitem__), refused
 
 
 def _singly(pinned: tuple[Any, ...]) -> list[tuple[Any, ...]]:
@@ -114,12 +123,12 @@ def _kernels(space: Space, form: Form, gpu: Gpu) -> Kernels:
         sides = (pair[:: -1 if ARRANGEMENTS[name][1] else 1] for pair in product(LEFT_ROWS, RIGHT_ROWS))
         for tile in space.tiles or [(*pair, k) for pair, k in product(sides, DEPTHS)]:
             config = _plain(tile, name, space)
-            if space.tiles or _sensible(config, bool(space.warpgroups)):
+            if space.tiles or _plausible(config, bool(space.warpgroups)):
                 configs += [ring for split in (1, 2) for ring in _rings(replace(config, split=split), gpu, space)]
     return Kernels(configs, form, gpu)
 
 
-def _sensible(config: HopperConfig, asked: bool) -> bool:
+def _plausible(config: HopperConfig, asked: bool) -> bool:
     """`asked` is whether the user chose its warpgroups."""
     (m, n, k), right = config.tile, config.sides[1]
     return (

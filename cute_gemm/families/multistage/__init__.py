@@ -6,7 +6,7 @@ from cute_gemm.families.multistage.declarations import declarations
 from cute_gemm.families.multistage.estimate import estimate_us
 from cute_gemm.families.multistage.grid import launch
 from cute_gemm.families.multistage.plan import shared_accesses
-from cute_gemm.families.multistage.search import candidates, stock, variations
+from cute_gemm.families.multistage.search import candidates, sensible, stock, variations
 from cute_gemm.families.multistage.source import source
 
 MULTISTAGE = Family(
@@ -14,6 +14,7 @@ MULTISTAGE = Family(
     parse=MultistageConfig.parse,
     options=("stages", "tiles", "warps", "permutations", "swizzles", "swizzles_b", "swizzles_c", "accumulator"),
     candidates=candidates,
+    sensible=sensible,
     variations=variations,
     stock=stock,
     estimate_us=estimate_us,

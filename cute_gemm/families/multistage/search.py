@@ -33,8 +33,8 @@ REPEATS = ((1, 1, 1), (1, 2, 1), (1, 4, 1), (2, 4, 1), (1, 8, 1), (1, 1, 2))
 SWIZZLES = tuple(Swizzle(*triple) for triple in ((0, 0, 0), (1, 3, 3), (2, 3, 3), (3, 3, 3), (3, 3, 4), (3, 4, 3)))
 
 
-def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageConfig]:
-    """Conflict-free configs in the cost model's order, and then their neighbours."""
+def sensible(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageConfig]:
+    """Conflict-free configs in the cost model's order."""
 
     def rank(config: MultistageConfig) -> float:
         refused = config.rejection(problem.form, gpu)
@@ -48,8 +48,12 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageC
         best = sorted(geometries, key=lambda group: min(map(rank, group)))
         for group in best[: max(4, GEOMETRIES // len(pins))]:
             favourites += (replace(group[0], stages=stages) for stages in space.stages or STAGES)
-    favourites.sort(key=rank)
+    return iter(sorted(favourites, key=rank))
 
+
+def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[MultistageConfig]:
+    """The sensible configs, and then their neighbours."""
+    favourites = list(sensible(problem, gpu, space))
     yield from favourites
     for favourite in favourites:
         for mma in _permutations(favourite.mma.warps, space):

@@ -3,7 +3,7 @@
 from cute_gemm.families.family import Family
 from cute_gemm.families.quads import quad_accesses
 from cute_gemm.families.tiny.config import TinyConfig
-from cute_gemm.families.tiny.search import candidates, estimate_us, stock, variations
+from cute_gemm.families.tiny.search import candidates, estimate_us, sensible, stock, variations
 from cute_gemm.families.tiny.source import declarations, launcher, source
 from cute_gemm.layout.banks import SharedAccess
 from cute_gemm.problem import Form, Problem
@@ -24,6 +24,7 @@ TINY = Family(
     parse=TinyConfig.parse,
     options=("tiles", "splits"),
     candidates=candidates,
+    sensible=sensible,
     variations=variations,
     stock=stock,
     estimate_us=estimate_us,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import islice, product
 from math import ceil
 
 from cute_gemm.families.rules import memory_us, overlapped
@@ -16,6 +16,7 @@ from cute_gemm.runtime.gpu import Gpu
 SIDES = (1, 2, 4, 8, 16, 32)
 WARPS = (1, 2, 4, 8, 12, 16, 24)
 LOADS = (1, 2, 4, 8)
+SENSIBLE = 64  # configs that the cost model lets into an exhaustive search
 STOCK = (((4, 8, 3072), 12), ((8, 16, 2048), 16), ((16, 16, 128), 4), ((16, 32, 256), 4))  # tiles and warps
 LAUNCH_US = 0.478
 WARP_US = 0.0304
@@ -47,6 +48,10 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[TinyConfig]
     snug = [config for config in runs if config.tile[0] < 2 * problem.m and config.tile[1] < 2 * problem.n]
     yield from sorted(runs if space.tiles else snug, key=lambda config: estimate_us(config, problem, gpu))
     yield from (config for config in offered if space.pinned and config not in runs)
+
+
+def sensible(problem: Problem, gpu: Gpu, space: Space) -> Iterator[TinyConfig]:
+    return islice(candidates(problem, gpu, space), SENSIBLE)
 
 
 def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:

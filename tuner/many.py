@@ -1,0 +1,53 @@
+"""`--shapes`: the rows of a file, tuned in turn on one set of workers and one kernel cache."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from cute_gemm.errors import SetupError, UsageError
+from tuner.course import run_course
+from tuner.limits import require_memory
+from tuner.report.answer import headline
+from tuner.report.shapes import write_summary
+from tuner.shapes import Row
+from tuner.stored import save
+from tuner.summary import Outcome, Summary
+from tuner.workshop import Order, Workshop
+
+
+def tune_rows(workshop: Workshop, path: Path, rows: list[Row]) -> Summary:
+    """Rows with the same problem share one report."""
+    for row in rows:
+        try:
+            require_memory(row.problem, workshop.gpu)
+            if workshop.options.family or workshop.options.space.pinned:  # otherwise some family takes anything
+                workshop.offer(row.problem)
+        except UsageError as error:
+            raise UsageError(f"{path}: line {row.line}: {error}") from None
+    stem = re.sub(r"[^\w.]+", "-", path.stem)[:50]
+    folder = workshop.options.out / f"{workshop.card}-shapes-{stem}"
+    summary = Summary(path.name, workshop.gpu.name, [Outcome(row) for row in rows], folder)
+
+    problems = list(dict.fromkeys(row.problem for row in rows))
+    orders = map(workshop.accept, problems)
+    upcoming = next(orders, None)
+    while order := upcoming:
+        upcoming = next(orders, None)  # its kernels are built while this one's are timed
+        outcome = _tune(workshop, order, rows[0])
+        for index, row in enumerate(rows):
+            if row.problem == order.problem:
+                summary.outcomes[index] = replace(outcome, row=row)
+        save(summary)
+        write_summary(summary)
+    return summary
+
+
+def _tune(workshop: Workshop, order: Order, row: Row) -> Outcome:
+    try:
+        result = run_course(workshop, order)
+    except SetupError as error:  # such as no memory for this one
+        workshop.console.print(f"{order.problem}: {error}")
+        return Outcome(row, "failed", reason=str(error))
+    workshop.console.print(headline(result))
+    status = "ok" if result.best else "compiled" if result.sound else "failed"
+    return Outcome(row, status, order.folder.name, result.findings.confirmation, "" if result.sound else result.failure)

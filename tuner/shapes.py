@@ -1,0 +1,139 @@
+"""The file of `--shapes`: a CSV as a spreadsheet or a person saves it."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from io import StringIO
+from itertools import product, zip_longest
+from pathlib import Path
+
+from cute_gemm.errors import UsageError
+from cute_gemm.problem import Problem
+
+MAX_BYTES = 1 << 20
+MAX_ROWS = 1000
+MAX_TITLE_LINES = 50
+SIZES = ("m", "n", "k")
+COLUMNS = (*SIZES, "batch", "dtype", "layout", "name")
+SEPARATORS = ",;\t| "
+DTYPES = {"float16": "fp16", "f16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+MISNOMERS = {"b": "batch", "bs": "batch", "l": "batch", "batchcount": "batch", "precision": "dtype"}
+
+Record = tuple[int, list[str]]  # the line that it starts on, and its cells
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    name: str
+    problem: Problem
+
+
+def read_shapes(path: Path, defaults: Problem) -> list[Row]:
+    """`defaults` gives the dtype, layout and batch of a row that has none."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise UsageError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        return parse_shapes(content.decode("utf-8-sig"), defaults)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: it is not UTF-8 text; save it as CSV UTF-8") from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def parse_shapes(text: str, defaults: Problem) -> list[Row]:
+    lines = StringIO(text, newline="").readlines()
+    start, separator, header = _find_header(lines)
+    _check_header(header, start + 1)
+    rows: list[Row] = []
+    for line, cells in _records(lines, start + 1, separator):
+        if not any(cells) or _headings(cells) == header:
+            continue
+        if len(rows) == MAX_ROWS:
+            raise UsageError(f"line {line}: a file may have {MAX_ROWS:,} shapes")
+        try:
+            rows.append(_row(line, header, cells, separator, defaults))
+        except UsageError as error:
+            raise UsageError(f"line {line}: {error}") from None
+    if not rows:
+        raise UsageError(f"there are no shapes under the header on line {start + 1}")
+    return rows
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """The first line that names the three sizes. What stands above it is a title."""
+    for (index, line), separator in product(enumerate(lines[:MAX_TITLE_LINES]), SEPARATORS):
+        with suppress(UsageError):  # a title may have any quotes
+            ((_, cells),) = _records([line], 0, separator)
+            # Spaces separate only where nothing else does: a title may speak of m n k.
+            if set(SIZES) <= set(headings := _headings(cells)) and (separator != " " or set(headings) <= set(COLUMNS)):
+                return index, separator, headings
+    raise UsageError(f"none of its first {MAX_TITLE_LINES} lines names the columns m, n and k")
+
+
+def _records(lines: list[str], start: int, separator: str) -> Iterator[Record]:
+    """A line that starts with # and a space is a comment."""
+    padding = "\r\n" + " " * (separator == " ")
+    kept = ("\n" if re.match("#( |$)", line) else line.strip(padding) + "\n" for line in lines[start:])
+    reader, line = csv.reader(kept, delimiter=separator, skipinitialspace=True), start + 1
+    try:
+        for cells in reader:
+            if start + reader.line_num > line and "".join(lines[line - 1 : start + reader.line_num]).count('"') % 2:
+                raise csv.Error("a quote is never closed")
+            yield line, [cell.strip() for cell in cells]
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"line {line}: {error}") from None
+
+
+def _headings(cells: list[str]) -> list[str]:
+    return [cell.lower() for cell in cells]
+
+
+def _check_header(header: list[str], line: int) -> None:
+    """Other columns are left alone, but one that was meant as ours must not pass for one."""
+    absent = [column for column in COLUMNS if column not in header]
+    for heading in header:
+        if heading in COLUMNS and header.count(heading) > 1:
+            raise UsageError(f"line {line}: there are two columns {heading!r}")
+        if heading not in COLUMNS and (meant := _meant(heading, absent)):
+            raise UsageError(f"line {line}: is {heading!r} the column {meant!r}? Call it that, or something unlike it")
+
+
+def _meant(heading: str, columns: list[str]) -> str | None:
+    letters = re.sub("[^a-z]", "", heading)
+    close = [MISNOMERS.get(letters), *get_close_matches(letters, columns, cutoff=0.65)]
+    return next((column for column in close if column in columns and column != "name"), None)
+
+
+def _row(line: int, header: list[str], cells: list[str], separator: str, defaults: Problem) -> Row:
+    # The first column may have no heading, as pandas saves its index.
+    if any(cell and not heading for heading, cell in zip_longest(header[1:], cells[1:])):
+        raise UsageError(f"it has a cell under no heading; put text that holds {separator!r} in quotes")
+    given = {heading: cell for heading, cell in zip(header, cells, strict=False) if cell}
+    if missing := [size for size in SIZES if size not in given]:
+        raise UsageError(f"{missing[0]} is missing")
+    m, n, k = (_number(size, given[size], separator) for size in SIZES)
+    dtype = given.get("dtype", defaults.dtype).lower().removeprefix("torch.")
+    batch = _number("batch", given["batch"], separator) if "batch" in given else defaults.batch
+    problem = Problem(m, n, k, DTYPES.get(dtype, dtype), given.get("layout", defaults.layout).upper(), batch)
+    return Row(line, given.get("name", ""), problem)
+
+
+def _number(column: str, cell: str, separator: str) -> int:
+    """Whole numbers only, so 4,096 and 4.096 have one reading each. 4.000 has two."""
+    grouped = re.fullmatch(r"([1-9][0-9]{0,2}(?:([.,_'\s])[0-9]{3})(?:\2[0-9]{3}){0,5})(?:(?!\2)[.,]0+)?", cell)
+    # Beside commas as separators, only the point can be a decimal mark.
+    decimal = re.fullmatch(rf"\+?(0|[1-9][0-9]{{0,17}})(?:[.{',' * (separator != ',')}]0*)?", cell)
+    if grouped and decimal:
+        raise UsageError(f"{column} is {cell!r}, which may mean {decimal[1]} or {decimal[1]}000; write it plainly")
+    if not (match := grouped or decimal):
+        raise UsageError(f"{column} must be a whole number such as 4096, not {cell[:40]!r}")
+    return int(re.sub("[^0-9]", "", match[1]))
