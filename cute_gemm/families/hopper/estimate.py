@@ -44,6 +44,7 @@ STORE_OFF_SECTOR_CLOCKS = 1.79
 STORE_CUT_CLOCKS = 6.78
 STORE_BYTES_PER_CLOCK = 82.2
 WIDE_STORES = 0.0454  # DRAM takes the widest tiles' stores slower by this share
+DRIFT = 0.03  # and by this for each doubling of the waves, as blocks drift apart; a cluster's stay together
 ONE_BUFFER = 1.27  # each box then waits for the last
 EXPOSED_STORE = 0.805  # share of a tile's store that holds up the next tile, unless it is hidden
 LAST_STORE = 0.232  # share of it that shows at the kernel's end
@@ -154,10 +155,11 @@ def estimates_us(
     paired = kernel.small & (waves > 1)
 
     element_us = memory_us(problem, gpu) / problem.bytes * problem.batch * ELEMENT_BYTES
+    drift = DRIFT * np.log2(waves) / np.sqrt(size)
     busy_us = overlapped(
         waves * tile_clocks * np.where(paired, PAIRED, 1) / clocks_per_us,
         tiles * l2_bytes / (L2_BYTES_PER_CLOCK * gpu.sms * clocks_per_us),
-        element_us * ((m + n) * k + m * n * (waves - 1) / waves * (1 + WIDE_STORES * kernel.n / 256)),
+        element_us * ((m + n) * k + m * n * (waves - 1) / waves * (1 + WIDE_STORES * kernel.n / 256 + drift)),
         power=GPU_POWER,
     )
     last_clocks = np.where(split > 1, waves * 4 * kernel.m * kernel.n / SUM_BYTES_PER_CLOCK, LAST_STORE * store)
