@@ -7,6 +7,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from cute_gemm.errors import UsageError
 from cute_gemm.families import parse_config
 from tests.tuning.fakes import FakeGpu, sweep
+from tuner.journal import local_journal
 from tuner.trial import Status, Timing
 
 
