@@ -15,11 +15,15 @@ from cuda.pathfinder import find_nvidia_header_directory
 from cute_gemm.cutlass import source_path
 from cute_gemm.errors import CompileError, SetupError
 from cute_gemm.runtime.arguments import ENTRY
+from cute_gemm.runtime.atoms import with_its_atoms_only
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
 CUTLASS_HEADERS = Path(source_path) / "include"
-# Without --no-cache, a hit in the driver's own cache would skip ptxas and its report.
-OPTIONS = ("-std=c++17", "-default-device", "-DNDEBUG", "--no-cache", "--ptxas-options=-v")
+OPTIONS = (
+    *("-std=c++17", "-default-device", "-DNDEBUG", "--ptxas-options=-v"),
+    "--no-cache",  # a hit in the driver's own cache would skip ptxas and its report
+    "-D_CCCL_META_UNROLL_LIMIT=4",  # at its default of 16, libcu++'s type lists take a third of a compile
+)
 PCH_HEAP_BYTES = 1 << 30  # the default is too small for CuTe
 
 
@@ -75,7 +79,8 @@ def compile_source(source: str, arch: str, *, precompile_headers: bool = False) 
     if precompile_headers:
         options += ["-pch", f"--pch-dir={_header_folder().name}"]
     start = time.perf_counter()
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"gemm.cu", 0, [], [])
+    text = with_its_atoms_only(source, CUTLASS_HEADERS)
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"gemm.cu", 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         log_buffer = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])

@@ -15,7 +15,8 @@ from cute_gemm.gemm import build
 from cute_gemm.layout.algebra import offsets
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import LAYOUTS, Form
-from cute_gemm.runtime.compiler import compile_source
+from cute_gemm.runtime.atoms import with_its_atoms_only
+from cute_gemm.runtime.compiler import CUTLASS_HEADERS, compile_source
 from cute_gemm.runtime.gpu import Gpu
 from tests.host import compile_for_host
 from tests.samples import FORMED, HOPPER_NAMES, LARGE, TINY
@@ -159,3 +160,9 @@ def test_every_family_leads_with_a_config_that_runs(m, n, k, ragged):
 def test_a_tile_that_no_wgmma_fits_is_offered_with_its_reason(tile):
     (config,) = HOPPER.candidates(Problem(8, 768, 3072), H100, Space(tiles=(tile,)))
     assert "must be a multiple" in config.rejection(Form(), H100)
+
+
+def test_an_unusual_width_compiles_as_it_does_from_the_whole_header():
+    source = HOPPER.source(parse_config(LARGE.replace("128x256", "128x104")), Form(), H100)
+    assert "struct MMA_64x104x16_F32F16F16_SS" in with_its_atoms_only(source, CUTLASS_HEADERS)
+    assert compile_source(source, H100.target).cubin == compile_source(f"\n{source}", H100.target).cubin

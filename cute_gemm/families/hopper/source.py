@@ -16,6 +16,7 @@ from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_parti
 from cute_gemm.families.quads import quad_members
 from cute_gemm.layout.notation import layout_cpp
 from cute_gemm.problem import ELEMENT_BYTES, Form
+from cute_gemm.runtime.atoms import EXTENDED_SHAPES
 from cute_gemm.runtime.gpu import Gpu
 
 USUAL_WIDTHS = (8, 16, 32, 64, 96, 128, 192, 256)  # CuTe keeps the others in a header of 2.8 MB
@@ -37,7 +38,7 @@ def wgmma_atom(config: HopperConfig, form: Form) -> str:
 def source(config: HopperConfig, form: Form, gpu: Gpu) -> str:
     """Nothing here depends on a launch's arguments, so configs that differ only in those are compiled once."""
     (m, n, k), (left_step, right_step) = config.tile, warpgroup_steps(config)
-    extended = "#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED\n" * extended_shapes(config)
+    extended = EXTENDED_SHAPES * extended_shapes(config)
     return f"""\
 {extended}#include "hopper.cuh"
 
