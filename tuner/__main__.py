@@ -1,5 +1,6 @@
 """`python -m tuner`: sweep a GEMM's configs and write the report."""
 
+import gc
 import sys
 from argparse import _ActionsContainer
 from collections.abc import Sequence
@@ -162,4 +163,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    status = main(sys.argv[1:])
+    gc.freeze()  # or leaving would sweep them all once more
+    sys.exit(status)

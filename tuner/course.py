@@ -3,13 +3,12 @@
 import time
 from datetime import date
 
+from tuner import exhaustive, quick
 from tuner.adoption import adopt
 from tuner.counters.comparison import chosen_configs, count
-from tuner.exhaustive import exhaust, forecast
 from tuner.findings import Findings
 from tuner.journal import quiet_optuna
 from tuner.options import Mode, command_line
-from tuner.quick import quick_search
 from tuner.report import write_report
 from tuner.result import Result
 from tuner.runner import Runner
@@ -66,14 +65,16 @@ def run_course(workshop: Workshop, order: Order) -> Result:
 def _find(workshop: Workshop, order: Order, runner: Runner) -> Findings:
     options, offer = workshop.options, order.offer
     if options.mode is Mode.QUICK:
-        return quick_search(runner, [*order.shortlist, *offer.refused], options.space)
+        return quick.quick_search(runner, [*order.shortlist, *offer.refused], options.space)
     if options.mode is Mode.EXHAUSTIVE:
         families = offer.candidates
         configs = list(dict.fromkeys([*offer.untuned, *(config for family in families for config in family)]))
-        workshop.console.print(forecast(runner, configs))
-        exhaust(runner, configs, options.space)
+        workshop.console.print(exhaustive.forecast(runner, configs))
+        runner.try_all(configs, "Searching")
+        leaders = exhaustive.LEADERS
     else:
         shares = offer.shares(order.budget)
         families = [configs for configs, _ in shares]
         search(runner, [Search(configs, share, options.seed) for configs, share in shares])
-    return Sweep(runner, options.space).run([configs[0] for configs in families], offer.refused, str(options.mode))
+        leaders = quick.LEADERS
+    return Sweep(runner, options.space).run([configs[0] for configs in families], offer.refused, leaders)

@@ -59,14 +59,16 @@ class Crew:
 
 def _load_compiler() -> None:
     os.nice(10)  # the GPU should never wait for a core
-    import_module("cute_gemm.runtime.cache")
+    from cute_gemm.runtime.compiler import compile_source
+
+    compile_source("", "sm_80")  # NVRTC loads its libraries on a first use
 
 
 def _load_torch() -> None:
     gc.disable()  # an import makes no garbage, and looking for it takes a fifth of the time
     try:
         threading.Thread(target=_open_context).start()
-        import_module("torch")
+        import_module("tuner.measure.rig")
     finally:
         gc.freeze()
         gc.enable()

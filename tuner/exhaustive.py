@@ -2,21 +2,15 @@
 
 from collections.abc import Sequence
 
-from cute_gemm.families import Config, Space, estimate_us, kernel_source
+from cute_gemm.families import Config, estimate_us, kernel_source
 from cute_gemm.runtime.cache import cached
-from tuner.quick import polish
 from tuner.runner import SEARCH_ROUNDS, Runner
 
 LEADERS = (16, 8, 4, 2)  # kernels whose launches are varied, step by step
 # As seen on an H100 and its host.
-COMPILE_SECONDS = 1.3
+COMPILE_SECONDS = 1.0
 CHECK_SECONDS = 0.01
 CLOSING_SECONDS = 15  # other launches, one-factor rows, races and the report
-
-
-def exhaust(runner: Runner, configs: Sequence[Config], space: Space) -> None:
-    runner.try_all(configs, "Searching")
-    polish(runner, space, LEADERS, SEARCH_ROUNDS)
 
 
 def forecast(runner: Runner, configs: Sequence[Config]) -> str:

@@ -1,8 +1,11 @@
-"""Where a quick search spends its compiles. A kernel takes over a second to build, and a launch of it milliseconds."""
+"""Where a quick search spends its compiles. A kernel takes about a second to build, and a launch of it milliseconds."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import fields, replace
 from heapq import merge
 from itertools import chain
+from typing import Any, cast
 
 from cute_gemm.families import FAMILIES, Config, Space, estimate_us, kernel_source
 from cute_gemm.problem import Problem
@@ -30,12 +33,31 @@ def shortlist(offer: Offer, problem: Problem, gpu: Gpu, kernels: int) -> list[Co
 
 def other_launches(config: Config, problem: Problem, gpu: Gpu, space: Space) -> list[Config]:
     """The configs that differ in one factor, and need no other kernel."""
+    factors = FAMILIES[config.family].variations(config, problem, gpu, space)
+    return _promising([row for rows in factors.values() for row in rows], config, problem, gpu)
+
+
+def borrowed_launches(
+    leader: Config, others: Iterable[Config], problem: Problem, gpu: Gpu, space: Space
+) -> list[Config]:
+    """Other kernels under the leader's launch, which may pay only as a whole."""
+    ours = _fields(leader)
+    rows = map(_fields, other_launches(leader, problem, gpu, space))
+    launch = {name: ours[name] for row in rows for name in ours if row[name] != ours[name]}
+    kin = (config for config in others if config.family == leader.family)
+    return [each for config in kin for each in _promising([replace(cast(Any, config), **launch)], config, problem, gpu)]
+
+
+def _fields(config: Any) -> dict[str, object]:
+    return {field.name: getattr(config, field.name) for field in fields(config)}
+
+
+def _promising(launches: list[Config], config: Config, problem: Problem, gpu: Gpu) -> list[Config]:
     source, limit = kernel_source(config, problem.form, gpu), HOPELESS * estimate_us(config, problem, gpu)
     return [
-        row
-        for rows in FAMILIES[config.family].variations(config, problem, gpu, space).values()
-        for row in rows
-        if not row.rejection(problem.form, gpu)
-        and kernel_source(row, problem.form, gpu) == source
-        and estimate_us(row, problem, gpu) < limit
+        each
+        for each in launches
+        if not each.rejection(problem.form, gpu)
+        and kernel_source(each, problem.form, gpu) == source
+        and estimate_us(each, problem, gpu) < limit
     ]

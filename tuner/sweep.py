@@ -1,10 +1,11 @@
-"""A full sweep, family by family: search, race, vary one factor at a time, time the winner again."""
+"""A full sweep, family by family: search, vary launches, race, vary one factor at a time, time the winner again."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from cute_gemm.families import FAMILIES, Config, Space, parse_config
 from tuner.findings import Findings, Study
+from tuner.quick import polish
 from tuner.runner import SEARCH_ROUNDS, Runner
 from tuner.search import Search
 from tuner.trial import Trial, by_speed
@@ -40,20 +41,21 @@ class Sweep:
     def __init__(self, runner: Runner, space: Space) -> None:
         self._runner, self._space, self._trials = runner, space, runner.trials
 
-    def run(self, favourites: Sequence[Config], refused: Sequence[Config], search: str) -> Findings:
-        """`favourites` are the cost model's, one for each family. `search` names the one that came before."""
+    def run(self, favourites: Sequence[Config], refused: Sequence[Config], leaders: Sequence[int]) -> Findings:
+        """`favourites` are the cost model's, one for each family. `leaders` is as in `polish`."""
 
         def find() -> list[Study]:
             self._runner.try_all(refused, "Refused choices")
             if not self._runner.measurers:
                 return [Study(config.name, self._vary(config)) for config in favourites]
+            polish(self._runner, self._space, leaders, SEARCH_ROUNDS)
             races = [self._runner.race(self._finalists(config.family)) for config in favourites]
             for leader, *_ in filter(None, races):  # a later family's rows are built while the first races
                 for config in (row for rows in self._rows(parse_config(leader.config)).values() for row in rows):
                     self._runner.builder.submit(config, self._runner.problem)
             return self._rank([study for race in races if (study := self._find_winner(race))])
 
-        return self._runner.conclude((search, self._space, [config.name for config in favourites]), find)
+        return self._runner.conclude((leaders, self._space, [config.name for config in favourites]), find)
 
     def _finalists(self, family: str) -> list[str]:
         ranked = (trial.config for trial in by_speed(self._trials.values()))

@@ -15,6 +15,7 @@ from tuner.builder import Built, inspect
 from tuner.journal import local_journal
 from tuner.offer import gather
 from tuner.options import parse_space
+from tuner.quick import LEADERS
 from tuner.runner import Runner
 from tuner.search import Search
 from tuner.sweep import Sweep, search
@@ -87,7 +88,7 @@ def sweep(folder, *gpus, budget=20, fresh=False, identity="one", **choices):
     shares = gather(None, PROBLEM, GPU, space).shares(budget)
     with local_journal(folder / "study", identity, fresh=fresh) as journal:
         search(ours := runner(journal, *gpus), [Search(configs, share, seed=0) for configs, share in shares])
-        return Sweep(ours, space).run([configs[0] for configs, _ in shares], [], "search")
+        return Sweep(ours, space).run([configs[0] for configs, _ in shares], [], LEADERS)
 
 
 def install(monkeypatch, make_gpu):

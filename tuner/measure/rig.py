@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cute_gemm.errors import SetupError
+from cute_gemm.families import estimate_us
 from cute_gemm.gemm import Gemm, Prepared
 from cute_gemm.ops.tensors import launch, plain_call
 from cute_gemm.problem import Form, Problem
@@ -51,7 +52,8 @@ class Rig:
         products = [product_of(built, self._problem.form, self._device) for built in builds]
         trials = list(map(_judged, builds, self._verdicts(builds, products)))
         if passed := [index for index, trial in enumerate(trials) if trial.ok]:
-            timings, cublas, compiled = self.stopwatch.time([products[index] for index in passed], rounds)
+            expected = [self._expected_us(builds[index]) for index in passed]
+            timings, cublas, compiled = self.stopwatch.time([products[index] for index in passed], rounds, expected)
             for index, timing in zip(passed, timings, strict=True):
                 trials[index] = self._plausible(
                     replace(trials[index], latency=timing, cublas=cublas, compiled=compiled)
@@ -67,6 +69,10 @@ class Rig:
                 check, accumulator = None, built.config.accumulator  # its memory is free for the next
                 check = Check(self._problem, self._generator, accumulator)
             yield check(product)
+
+    def _expected_us(self, built: Built) -> float:
+        known = built.trial.latency
+        return known.median if known else estimate_us(built.config, self._problem, self._gpu)
 
     def _plausible(self, trial: Trial) -> Trial:
         least = least_possible_us(self._problem, self._gpu)

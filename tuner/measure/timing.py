@@ -18,6 +18,7 @@ from tuner.trial import Rival, Timing
 
 SAMPLE_US = 1000  # long enough that the cost of starting a graph does not show
 MAX_LAUNCHES = 512
+FAR_SLOWER = 2
 
 
 @dataclass(frozen=True)
@@ -44,22 +45,26 @@ class Stopwatch:
         self._stream = capture_stream()
         self._launches, self._rest_clocks = sets, 0  # until cuBLAS has shown how long a launch takes
         first_look = min(timing.median for timing in self.race(self._capture_cublas(), rounds=3))
-        self._launches = sets * ceil(min(MAX_LAUNCHES, SAMPLE_US / first_look) / sets)
+        self._launches = self._launches_for(first_look)
         self._rest_clocks = round(self._launches * first_look * 1e3 * gpu.clock_ghz)
         self._cublas = self._capture_cublas()
 
     def enlist_compiler(self) -> Rival:
         """torch.compile joins every later race."""
         product = self._compiled_product = CompiledProduct()  # kept, since the graph launches its kernels
-        self._compiled = [self._capture(product)]  # it compiles in the call before the capture
+        self._compiled = [self._capture(product, self._launches)]  # it compiles in the call before the capture
         self._compiled[0].graph.replay()
         a, b, c = self._sets[0]
         result = product.result(c)
         return Rival(result.is_contiguous(), Reference(a, b).judge(result).error)
 
-    def time(self, products: Sequence[Product], rounds: int) -> tuple[list[Timing], Timing, Timing | None]:
+    def time(
+        self, products: Sequence[Product], rounds: int, expected_us: Sequence[float]
+    ) -> tuple[list[Timing], Timing, Timing | None]:
         """The products' times and, from the same rounds, the faster cuBLAS back end's and torch.compile's."""
-        timings = self.race([*map(self._capture, products), *self._cublas, *self._compiled], rounds)
+        # All make as many launches as cuBLAS, but for those so slow that a sample would take far longer.
+        counts = [min(self._launches, self._launches_for(time / FAR_SLOWER)) for time in expected_us]
+        timings = self.race([*map(self._capture, products, counts), *self._cublas, *self._compiled], rounds)
         compiled = timings.pop() if self._compiled else None
         return timings[: len(products)], min(timings[len(products) :], key=lambda timing: timing.median), compiled
 
@@ -80,18 +85,22 @@ class Stopwatch:
             for contender, events in zip(contenders, samples, strict=True)
         ]
 
-    def _capture(self, product: Product) -> Contender:
+    def _launches_for(self, launch_us: float) -> int:
+        sets = len(self._sets)
+        return sets * ceil(min(MAX_LAUNCHES, SAMPLE_US / launch_us) / sets)
+
+    def _capture(self, product: Product, launches: int) -> Contender:
         graph = torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             product(*self._sets[0])  # cuBLAS makes its handle and workspace on a first call
             # Not torch.cuda.graph(), which would collect garbage and empty the allocator's cache each time.
             graph.capture_begin()
-            for launch in range(self._launches):
+            for launch in range(launches):
                 product(*self._sets[launch % len(self._sets)])
             graph.capture_end()
         torch.cuda.current_stream().wait_stream(self._stream)
-        return Contender(graph, self._launches)
+        return Contender(graph, launches)
 
     def _capture_cublas(self) -> list[Contender]:
         def product(a: Tensor, b: Tensor, c: Tensor) -> None:
@@ -101,7 +110,7 @@ class Stopwatch:
         contenders = []
         for library in ("cublas", "cublaslt"):
             torch.backends.cuda.preferred_blas_library(library)
-            contenders.append(self._capture(product))
+            contenders.append(self._capture(product, self._launches))
         torch.backends.cuda.preferred_blas_library(before)
         return contenders
 

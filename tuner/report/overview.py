@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from tuner.options import Mode
 from tuner.report import pictures
 from tuner.report.markdown import Blocks, code, comparison, counted, static_figures, table, ways_text
 from tuner.result import Result
@@ -21,7 +20,7 @@ def overview(result: Result) -> Blocks:
 
 def _timed(result: Result) -> Blocks:
     timed = result.trials[result.trials["status"] == Status.OK]
-    if timed.empty or result.mode is Mode.QUICK:  # which tries no conflicts
+    if timed.empty:
         return
     front = pareto_front(timed)
     yield "## Latency against bank conflicts"

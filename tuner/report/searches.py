@@ -9,7 +9,7 @@ from tuner.trial import by_speed
 
 def finalists(result: Result) -> Blocks:
     findings = result.findings
-    if result.mode is not Mode.QUICK or not findings.centre:
+    if not findings.centre:
         return
     winner = findings.trials[findings.centre]
     yield "## Finalists"

@@ -3,14 +3,13 @@
 from cute_gemm.families import FAMILIES, parse_config
 from cute_gemm.layout.banks import UNRULED
 from tuner.findings import Study
-from tuner.options import Mode
 from tuner.report.factors import factors
 from tuner.report.markdown import Blocks, code, table
 from tuner.result import Result
 
 
 def studies(result: Result) -> Blocks:
-    for study in result.findings.studies if result.mode is not Mode.QUICK else []:
+    for study in result.findings.studies:
         yield f"## The {study.family} family"
         chosen = "the cost model's choice" if result.unmeasured else "this family's best config"
         yield f"Each table changes one thing in {chosen}, {code(study.centre)}."
