@@ -1,5 +1,6 @@
 """Whether a sweep's winner becomes what `cute_gemm.matmul` runs with no config."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cute_gemm import winners
@@ -15,8 +16,13 @@ class Adoption:
     failure: Trial | None = None  # the winner's, if it did not pass this last check
 
 
-def adopt(winner: Config | None, problem: Problem, builder: Maker, measurer: Measurer) -> Adoption:
-    """A sweep may have been narrowed to slow configs, so its winner must first beat the present choice."""
+def adopt(
+    winner: Config | None, problem: Problem, builder: Maker, measurer: Measurer, race: Sequence[Trial] = ()
+) -> Adoption:
+    """A sweep may have been narrowed to slow configs, so its winner must first beat the present choice.
+
+    `race` holds times from side by side. If they are those two's, they need not meet again.
+    """
     present = winners.choose(problem, builder.gpu)
     keeps = f"With no config, matmul keeps {present.name}"
     if winner is None:
@@ -26,11 +32,12 @@ def adopt(winner: Config | None, problem: Problem, builder: Maker, measurer: Mea
     if winner.accumulator != "fp32":
         return Adoption(f"{keeps}: {winner.accumulator} sums run only where they are asked for.")
 
-    builds = [future.result() for future in [builder.submit(config, problem) for config in (winner, present)]]
-    trials = [built.trial for built in builds]
-    if all(built.binary for built in builds):
-        trials = measurer.measure(problem, builds, RACE_ROUNDS)
-    new, old = trials
+    if [trial.config for trial in race] != [winner.name, present.name]:
+        builds = [future.result() for future in [builder.submit(config, problem) for config in (winner, present)]]
+        race = [built.trial for built in builds]
+        if all(built.binary for built in builds):
+            race = measurer.measure(problem, builds, RACE_ROUNDS)
+    new, old = race
     if new.failed:
         return Adoption(f"{keeps}.", new)
     if old.failed:

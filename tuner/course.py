@@ -2,7 +2,10 @@
 
 import time
 from datetime import date
+from importlib import import_module
+from threading import Thread
 
+from cute_gemm import winners
 from tuner import exhaustive, quick
 from tuner.adoption import adopt
 from tuner.counters.comparison import chosen_configs, count
@@ -30,7 +33,8 @@ def run_course(workshop: Workshop, order: Order) -> Result:
         while True:
             runner = Runner(problem, workshop.builder, measurers, journal, progress)
             findings = _find(workshop, order, runner)
-            adoption = adopt(findings.winner, problem, workshop.builder, measurers[0]) if measurers else None
+            if measurers:
+                adoption = adopt(findings.winner, problem, workshop.builder, measurers[0], findings.last_race)
             if not (adoption and adoption.failure):
                 break
             runner.disqualify(adoption.failure)  # and the others race again
@@ -65,7 +69,9 @@ def run_course(workshop: Workshop, order: Order) -> Result:
 def _find(workshop: Workshop, order: Order, runner: Runner) -> Findings:
     options, offer = workshop.options, order.offer
     if options.mode is Mode.QUICK:
-        return quick.quick_search(runner, [*order.shortlist, *offer.refused], options.space)
+        present = winners.choose(order.problem, workshop.gpu)
+        return quick.quick_search(runner, [*order.shortlist, *offer.refused], options.space, present.name)
+    Thread(target=import_module, args=["matplotlib.figure"]).start()  # for the report, while this thread waits
     if options.mode is Mode.EXHAUSTIVE:
         families = offer.candidates
         configs = list(dict.fromkeys([*offer.untuned, *(config for family in families for config in family)]))

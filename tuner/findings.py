@@ -14,6 +14,7 @@ class Study:
     factors: dict[str, list[str]]
     raced: list[str] = field(default_factory=list)  # timed side by side, with the winner
     confirmation: Trial | None = None
+    rival: Trial | None = None  # what `matmul` ran until then, if it was timed beside the confirmation
 
     @property
     def family(self) -> str:
@@ -32,6 +33,10 @@ class Findings:
     @property
     def confirmation(self) -> Trial | None:
         return self.studies[0].confirmation if self.studies else None
+
+    @property
+    def last_race(self) -> list[Trial]:
+        return [trial for study in self.studies[:1] for trial in (study.confirmation, study.rival) if trial]
 
     @property
     def winner(self) -> Config | None:

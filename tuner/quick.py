@@ -12,23 +12,32 @@ SHORT_ROUNDS = 2
 FINAL_ROUNDS = 9
 FINALISTS = 6
 LEADERS = (3, 2, 1, 1)  # kernels whose launches are varied, step by step
+EARLY_LEADERS = (1, 2, 1)
 BORROWERS = 10  # kernels that also try the fastest one's launch
 
 
-def quick_search(runner: Runner, shortlist: Sequence[Config], space: Space) -> Findings:
-    def find() -> list[Study]:
-        if not runner.measurers:
-            return []
-        raced = [trial.config for trial in final(runner)]
-        # A minimum over many noisy times flatters the winner, so its figure comes from new samples.
-        confirmed = next((trial for name in raced for trial in runner.measure_again([name])), None)
-        return [Study(confirmed.config, {}, raced, confirmed)] if confirmed else []
+def quick_search(runner: Runner, shortlist: Sequence[Config], space: Space, rival: str | None = None) -> Findings:
+    """`rival` is what the winner must beat to be stored. If it was tried, the two meet in the last race."""
 
-    screen(runner, shortlist, space)
-    return runner.conclude(("quick", sorted(runner.trials)), find)
+    def find() -> list[Study]:
+        screen(runner, shortlist, space)
+        while raced := [trial.config for trial in final(runner)]:
+            # A minimum over many noisy times flatters the winner, so its figure comes from new samples.
+            pair = [name for name in (raced[0], rival) if name and name in runner.trials]
+            last = {trial.config: trial for trial in runner.measure_again(pair)}
+            if raced[0] in last:
+                return [Study(raced[0], {}, raced, last[raced[0]], last.get(rival or ""))]
+        return []
+
+    return runner.conclude(("quick", space, [config.name for config in shortlist]), find)
 
 
 def screen(runner: Runner, shortlist: Sequence[Config], space: Space) -> None:
+    """The GPU would idle until the slowest compile ends, so it starts on the launches of the first half."""
+    runner.try_all(shortlist, "Screening", SHORT_ROUNDS, but=len(shortlist) // 2)
+    for count in EARLY_LEADERS:
+        if any(config.name not in runner.trials for config in shortlist):
+            polish(runner, space, [count], SHORT_ROUNDS)
     runner.try_all(shortlist, "Screening", SHORT_ROUNDS)
     polish(runner, space, LEADERS, SHORT_ROUNDS)
 
@@ -36,11 +45,10 @@ def screen(runner: Runner, shortlist: Sequence[Config], space: Space) -> None:
 def polish(runner: Runner, space: Space, leaders: Sequence[int], rounds: int) -> None:
     """Each step varies the best launch so far of the fastest kernels, so gains from several factors add up."""
     where = (runner.problem, runner.builder.gpu, space)
-    for step, count in enumerate(leaders):
+    for count in leaders:
         if best := _best_launches(runner, max(count, BORROWERS)):
             launches = [row for config in best[:count] for row in other_launches(config, *where)]
-            launches += borrowed_launches(best[0], best[1:], *where) if step else []
-            runner.try_all(launches, "Varying launches", rounds)
+            runner.try_all(launches + borrowed_launches(best[0], best[1:], *where), "Varying launches", rounds)
 
 
 def _best_launches(runner: Runner, kernels: int) -> list[Config]:

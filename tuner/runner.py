@@ -94,12 +94,15 @@ class Runner:
         self._start_timing(rounds)
         return finished
 
-    def try_all(self, configs: Iterable[Config], title: str, rounds: int = SEARCH_ROUNDS) -> None:
+    def try_all(self, configs: Iterable[Config], title: str, rounds: int = SEARCH_ROUNDS, but: int = 0) -> None:
+        """It does not wait for the last `but` of them, which stay under way."""
+        names = set()
         for config in configs:
             self.want(config)
-        with self.bar(title, len(self._waiting)) as advance:
-            while self.busy:
-                advance(len(self.collect(rounds)))
+            names.add(config.name)
+        with self.bar(title, len(names - self.trials.keys())) as advance:
+            while len(names - self.trials.keys()) > but:
+                advance(sum(trial.config in names for trial in self.collect(rounds)))
 
     def race(self, names: Iterable[str], rounds: int = RACE_ROUNDS) -> list[Trial]:
         """Times configs side by side, the only footing on which small differences mean anything."""

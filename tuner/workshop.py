@@ -67,7 +67,7 @@ class Workshop(ExitStack):
         return gather(options.family, problem, self.gpu, options.space, sensible=options.mode is not Mode.SEARCH)
 
     def accept(self, problem: Problem) -> Order:
-        """The compilers start on a quick search's shortlist at once."""
+        """The compilers start on it at once."""
         options, offer = self.options, self.offer(problem)
         quick = options.mode is Mode.QUICK
         usual = defaults.QUICK_KERNELS if quick else defaults.TRIALS_WITHOUT_GPU if self.unmeasured else defaults.TRIALS
@@ -77,7 +77,7 @@ class Workshop(ExitStack):
         folder = options.out / f"{self.card}-{problem.slug}{sums}"
         folder.mkdir(parents=True, exist_ok=True)
         configs = shortlist(offer, problem, self.gpu, budget) if quick else []
-        self.builder.prefetch(configs, problem.form)
+        self.builder.prefetch(configs or offer.candidates[0][: min(budget // 8, 2 * self.builder.size)], problem.form)
         return Order(problem, offer, configs, budget, folder)
 
     def journal(self, order: Order) -> AbstractContextManager["Journal"]:

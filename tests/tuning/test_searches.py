@@ -14,7 +14,7 @@ import cute_gemm
 import tuner
 from cute_gemm import Problem, winners
 from cute_gemm.errors import UsageError
-from cute_gemm.families import FAMILIES, Space, kernel_source, parse_config
+from cute_gemm.families import FAMILIES, Space, default_config, kernel_source, parse_config
 from cute_gemm.runtime import driver
 from tests.samples import CLASSIC
 from tests.tuning.fakes import GPU, PROBLEM, FakeGpu, install, sweep
@@ -73,7 +73,8 @@ def test_quick_gives_losers_one_short_round_and_resumes_with_none(tmp_path, monk
         name for call, rounds in zip(gpu.calls, gpu.rounds, strict=True) if rounds == SHORT_ROUNDS for name in call
     ]
     assert sorted(short) == sorted(first.findings.trials)
-    assert (gpu.calls[-2], gpu.rounds[-2]) == ([first.best.name], RACE_ROUNDS)
+    assert (gpu.calls[-1], gpu.rounds[-1]) == ([first.best.name, default_config(LARGE, GPU).name], RACE_ROUNDS)
+    assert gpu.rounds.count(RACE_ROUNDS) == 1
     gpu.calls.clear()
     assert tuner.tune(LARGE, quick=True, trials=4, out=tmp_path).findings == first.findings
     assert gpu.calls == []
