@@ -3,6 +3,7 @@
 import torch
 
 from cute_gemm.ops.tensors import TORCH_DTYPES
+from tuner.measure.check import Check
 
 
 def whole_numbers(*shape, dtype=torch.float16, device="cuda"):
@@ -54,3 +55,7 @@ def cases_in_form(config, form, device):
         c = a.new_full((*torch.broadcast_shapes(batch_a, batch_b), m, n), torch.nan)
         shape = {"none": None, "row": (*batch_b, 1, n), "matrix": (*batch_a, m, n)}[form.addend]
         yield a, b, c, shape and whole_numbers(*shape, dtype=dtype, device=device)
+
+
+def check(product, problem, generator, accumulator="fp32"):
+    return Check(problem, generator, accumulator)(product)

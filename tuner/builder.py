@@ -106,7 +106,12 @@ class Builder:
             ready.set_result(binary)
             return ready
         future = self._compiling[source] = self._threads.submit(self._compile, source)
-        future.add_done_callback(lambda done: done.cancelled() or done.exception() or self._compiling.pop(source))
+
+        def forget(done: Future[Binary]) -> None:
+            if not (done.cancelled() or done.exception()):  # the cache has it now
+                del self._compiling[source]
+
+        future.add_done_callback(forget)
         return future
 
     def _compile(self, source: str) -> Binary:

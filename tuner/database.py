@@ -42,9 +42,9 @@ class Database:
             raise UsageError(f"--storage must be a database URL that SQLAlchemy knows, such as {EXAMPLE}") from None
         except ImportError as error:
             raise SetupError(f"--storage needs {error.name}; the `postgres` extra installs PostgreSQL's") from None
-        self._secrets = {parsed.password, *(value for values in parsed.normalized_query.values() for value in values)}
+        self._secrets = [parsed.password, *parsed.normalized_query.get("password", ())]
         with self._reported():
-            self._storage = _storage(url)
+            self._storage = _storage(url.replace("{", "{{").replace("}", "}}"))  # optuna takes it for a template
 
     @contextmanager
     def journal(self, name: str) -> Iterator[Journal]:
@@ -60,14 +60,17 @@ class Database:
 
     @contextmanager
     def _reported(self) -> Iterator[None]:
-        """In one line, with no password."""
+        """In one line with no password, and as a full disk would be: no later problem could be saved either."""
         try:
             yield
         except FAILURES as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            first: BaseException = error
+            while first.__context__:
+                first = first.__context__
+            cause = str(first).strip().partition("\n")[0]
             for secret in filter(None, self._secrets):
                 cause = cause.replace(secret, "***")
-            raise SetupError(f"the database of --storage failed, and the same command resumes: {cause}") from None
+            raise OSError(f"the database of --storage failed, and the same command resumes: {cause}") from None
 
 
 def _storage(url: str) -> RDBStorage:

@@ -1,13 +1,16 @@
 """The tuner's handle on the GPU. One illegal access poisons a CUDA context, so it lives in a worker."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from cute_gemm.errors import CudaError, SetupError
 from cute_gemm.problem import Problem
@@ -24,12 +27,14 @@ T = TypeVar("T")
 START_SECONDS = 300
 COMPILE_SECONDS = 300  # torch.compile builds and times dozens of Triton kernels
 BASE_SECONDS = 30
+FAILURES = (CudaError, WorkerDiedError, TimeoutError)
 SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
 
 
 def _prepare(problem: Problem) -> None:
     from tuner.measure.rig import rig  # here, so that only the worker pays for torch
 
+    rig.cache_clear()  # the last problem's operands go first
     try:
         rig(problem, DEVICE)
     except RuntimeError as error:
@@ -37,15 +42,13 @@ def _prepare(problem: Problem) -> None:
 
 
 def _measure(problem: Problem, builds: list[Built], rounds: int) -> list[Trial]:
-    from torch import OutOfMemoryError
-
     from tuner.measure.rig import rig
 
     try:
         return rig(problem, DEVICE).measure(builds, rounds)
-    except OutOfMemoryError:  # no fault of the config's, so it must not be recorded as one
-        raise SetupError("the GPU is out of memory; free it, and the same command resumes") from None
     except RuntimeError as error:  # torch's own classes would import torch in the parent
+        if re.search("out of memory|ALLOC_FAILED", str(error)):  # no fault of the config's, and not to be recorded
+            raise SetupError("the GPU is out of memory; free it, and the same command resumes") from None
         raise CudaError(_first_line(error)) from None
 
 
@@ -77,23 +80,32 @@ class GpuWorker:
 
     def prepare(self, problem: Problem) -> None:
         if not self._worker.running or problem != self._prepared:
-            with self._turn:
-                self._worker.call(_prepare, problem, timeout=START_SECONDS)
+            self._prepared = None
+            try:
+                self._call(_prepare, problem, timeout=START_SECONDS)
+            except FAILURES as error:
+                raise SetupError(f"cannot time {problem}: {error}") from None
             self._prepared = problem
 
     def measure(self, problem: Problem, builds: list[Built], rounds: int) -> list[Trial]:
+        """Side by side, but for those that fault or hang."""
         self.prepare(problem)
         launch_seconds = SLOWEST * least_possible_us(problem, read_gpu(self.device)) / 1e6
         timeout = BASE_SECONDS + len(builds) * (1 + rounds * launch_seconds)
         try:
-            with self._turn:
-                return self._worker.call(_measure, problem, builds, rounds, timeout=timeout)
-        except (CudaError, WorkerDiedError, TimeoutError) as error:
-            self._worker.stop()
-            if len(builds) > 1:  # find the culprit
-                return [trial for built in builds for trial in self.measure(problem, [built], rounds)]
-            status = Status.TIMEOUT if isinstance(error, TimeoutError) else Status.FAULT
-            return [replace(builds[0].trial, status=status, reason=str(error))]
+            return self._call(_measure, problem, builds, rounds, timeout=timeout)
+        except FAILURES as error:
+            status, reason = Status.TIMEOUT if isinstance(error, TimeoutError) else Status.FAULT, str(error)
+        if len(builds) == 1:
+            return [replace(builds[0].trial, status=status, reason=reason)]
+
+        alone = [trial for built in builds for trial in self.measure(problem, [built], rounds)]
+        survivors = [built for built, trial in zip(builds, alone, strict=True) if trial.ok]
+        if len(survivors) == len(builds):  # the culprit fails only now and then, and must never win
+            reason = f"one of {len(builds)} that ran together failed, and none did alone: {reason}"
+            return [replace(built.trial, status=status, reason=reason) for built in builds]
+        together = iter(self.measure(problem, survivors, rounds) if survivors else [])
+        return [next(together) if trial.ok else trial for trial in alone]
 
     def enlist_compiler(self, problem: Problem, environment: Mapping[str, str] = {}) -> Rival:
         """torch.compile joins this problem's races, until another problem or a fault clears the worker."""
@@ -106,17 +118,14 @@ class GpuWorker:
     def run(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """Any work on the GPU. However it fails, that is a CudaError of one line, and the worker is replaced."""
         try:
-            with self._turn:
-                result: T = self._worker.call(_plainly, function, *arguments, timeout=timeout)
-        except (CudaError, WorkerDiedError, TimeoutError) as error:
-            self._worker.stop()
+            result: T = self._call(_plainly, function, *arguments, timeout=timeout)
+        except FAILURES as error:
             raise CudaError(str(error)) from None
         return result
 
     def profile(self, problem: Problem, names: list[str]) -> list[ncu.Profile]:
-        self._worker.stop()  # frees the card's memory for the profiled process
-        with self._turn:
-            return self._worker.call(ncu.profile, problem, DEVICE, names, timeout=4 * ncu.timeout_seconds(names))
+        self.clear()  # for the profiled process
+        return self._call(ncu.profile, problem, DEVICE, names, timeout=4 * ncu.timeout_seconds(names))
 
     def clear(self) -> None:
         """Frees the card. The next call starts a fresh process."""
@@ -124,3 +133,17 @@ class GpuWorker:
 
     def close(self) -> None:
         self._worker.close()
+
+    def _call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
+        while not self._turn.is_locked:
+            if self._worker.closed:  # as after Ctrl-C, which must not wait for another job
+                raise CancelledError
+            with suppress(Timeout):
+                self._turn.acquire(timeout=0.2, poll_interval=0.01)
+        try:
+            return self._worker.call(function, *arguments, timeout=timeout)
+        except FAILURES:
+            self._worker.stop()
+            raise
+        finally:
+            self._turn.release()

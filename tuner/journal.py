@@ -102,7 +102,7 @@ class Journal:
     def add(self, config: Config, trial: Trial, *, searched: bool) -> None:
         """`searched` is false for what does not count against the budget, such as the one-factor rows.
 
-        A config that is added again, having failed a later check, keeps its last trial.
+        A config is added again if it fails a later check, and then stays failed.
         """
         frozen = optuna_trial(config, trial, searched=searched)
         self._study.add_trial(frozen)
@@ -122,9 +122,11 @@ class Journal:
 
     def _read(self, frozen: FrozenTrial) -> None:
         record: dict[str, Any] = frozen.user_attrs
-        self.taken[record["config"]] = self.taken.get(record["config"], False) or record["searched"]
+        name = record["config"]
+        self.taken[name] = self.taken.get(name, False) or record["searched"]
         if "trial" in record:
-            self.trials[record["config"]] = msgspec.convert(record["trial"], Trial)
+            earlier = self.trials.get(name)
+            self.trials[name] = earlier if earlier and earlier.failed else msgspec.convert(record["trial"], Trial)
             self.length += 1
 
 

@@ -1,7 +1,8 @@
 """`--shapes`: the rows of a file, tuned in turn on one set of workers and one kernel cache."""
 
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from cute_gemm.errors import SetupError, UsageError
@@ -33,21 +34,22 @@ def tune_rows(workshop: Workshop, path: Path, rows: list[Row]) -> Summary:
     upcoming = next(orders, None)
     while order := upcoming:
         upcoming = next(orders, None)  # its kernels are built while this one's are timed
-        outcome = _tune(workshop, order, rows[0])
+        outcome_of = _tune(workshop, order)
         for index, row in enumerate(rows):
             if row.problem == order.problem:
-                summary.outcomes[index] = replace(outcome, row=row)
+                summary.outcomes[index] = outcome_of(row)
         save(summary)
         write_summary(summary)
     return summary
 
 
-def _tune(workshop: Workshop, order: Order, row: Row) -> Outcome:
+def _tune(workshop: Workshop, order: Order) -> Callable[[Row], Outcome]:
     try:
         result = run_course(workshop, order)
     except SetupError as error:  # such as no memory for this one
         workshop.console.print(f"{order.problem}: {error}")
-        return Outcome(row, "failed", reason=str(error))
+        return partial(Outcome, status="failed", reason=str(error))
     workshop.console.print(headline(result))
     status = "ok" if result.best else "compiled" if result.sound else "failed"
-    return Outcome(row, status, order.folder.name, result.findings.confirmation, "" if result.sound else result.failure)
+    best, reason = result.findings.confirmation, "" if result.sound else result.failure
+    return partial(Outcome, status=status, report=order.folder.name, best=best, reason=reason)

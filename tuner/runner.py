@@ -112,11 +112,14 @@ class Runner:
 
     def measure_again(self, names: Iterable[str], rounds: int = RACE_ROUNDS) -> list[Trial]:
         """Those that pass once more, the fastest first. One that has ever failed gets no second chance."""
+        self.journal.sync()  # another machine may have seen one fail
+        self.trials |= {name: trial for name in self.trials if (trial := self.journal.trials[name]).failed}
         passed = [name for name in dict.fromkeys(names) if self.trials[name].ok]
         futures = [self.builder.submit(parse_config(name), self.problem) for name in passed]
         builds = [future.result() for future in futures]
-        builds = [replace(built, trial=self.trials[built.config.name]) for built in builds if built.binary]
-        trials = self.measurers[0].measure(self.problem, builds, rounds) if builds else []
+        trials = [built.trial for built in builds if not built.binary]
+        if builds := [replace(built, trial=self.trials[built.config.name]) for built in builds if built.binary]:
+            trials += self.measurers[0].measure(self.problem, builds, rounds)
         for trial in trials:
             if trial.failed:
                 self.disqualify(trial)

@@ -20,6 +20,7 @@ SIZES = ("m", "n", "k")
 COLUMNS = (*SIZES, "batch", "dtype", "layout", "name")
 SEPARATORS = ",;\t| "
 DTYPES = {"float16": "fp16", "f16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+TOTALS = ("total", "totals", "sum", "subtotal", "grand total")
 MISNOMERS = {"b": "batch", "bs": "batch", "l": "batch", "batchcount": "batch", "precision": "dtype"}
 
 Record = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -54,7 +55,9 @@ def parse_shapes(text: str, defaults: Problem) -> list[Row]:
     _check_header(header, start + 1)
     rows: list[Row] = []
     for line, cells in _records(lines, start + 1, separator):
-        if not any(cells) or _headings(cells) == header:
+        # In a first column of names, # starts a comment only on a line too short to be a row.
+        comment = cells and cells[0].startswith("#") and (header[0] in SIZES or sum(map(bool, cells)) <= len(SIZES))
+        if comment or not any(cells) or _headings(cells) == header:
             continue
         if len(rows) == MAX_ROWS:
             raise UsageError(f"line {line}: a file may have {MAX_ROWS:,} shapes")
@@ -79,9 +82,8 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _records(lines: list[str], start: int, separator: str) -> Iterator[Record]:
-    """A line that starts with # and a space is a comment."""
     padding = "\r\n" + " " * (separator == " ")
-    kept = ("\n" if re.match("#( |$)", line) else line.strip(padding) + "\n" for line in lines[start:])
+    kept = (line.strip(padding) + "\n" for line in lines[start:])
     reader, line = csv.reader(kept, delimiter=separator, skipinitialspace=True), start + 1
     try:
         for cells in reader:
@@ -109,7 +111,7 @@ def _check_header(header: list[str], line: int) -> None:
 
 def _meant(heading: str, columns: list[str]) -> str | None:
     letters = re.sub("[^a-z]", "", heading)
-    close = [MISNOMERS.get(letters), *get_close_matches(letters, columns, cutoff=0.65)]
+    close = [MISNOMERS.get(letters), *get_close_matches(letters, columns, cutoff=0.7)]
     return next((column for column in close if column in columns and column != "name"), None)
 
 
@@ -120,6 +122,8 @@ def _row(line: int, header: list[str], cells: list[str], separator: str, default
     given = {heading: cell for heading, cell in zip(header, cells, strict=False) if cell}
     if missing := [size for size in SIZES if size not in given]:
         raise UsageError(f"{missing[0]} is missing")
+    if given.get("name", "").lower().rstrip(":") in TOTALS:
+        raise UsageError(f"{given['name']!r} looks like a sum of the other rows; delete or rename it")
     m, n, k = (_number(size, given[size], separator) for size in SIZES)
     dtype = given.get("dtype", defaults.dtype).lower().removeprefix("torch.")
     batch = _number("batch", given["batch"], separator) if "batch" in given else defaults.batch

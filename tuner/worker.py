@@ -17,6 +17,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, TypeVar
 
+from cute_gemm.errors import SetupError
+
 T = TypeVar("T")
 
 
@@ -45,6 +47,10 @@ class Worker:
         self._lock = threading.Lock()  # one thread calls, and another may close
 
     @property
+    def closed(self) -> bool:
+        return self._closed
+
+    @property
     def running(self) -> bool:
         return self._process is not None
 
@@ -56,7 +62,7 @@ class Worker:
             return self._process
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
-        """Raises what `function` raises, TimeoutError or WorkerDiedError; once closed, CancelledError."""
+        """Raises what `function` raises, TimeoutError, WorkerDiedError or SetupError; once closed, CancelledError."""
         popen, connection, _ = self.start()
         try:
             connection.send((function, arguments))
@@ -65,6 +71,8 @@ class Worker:
             self.stop()
             if self._closed:
                 raise CancelledError from None
+            if popen.returncode == -signal.SIGKILL:  # no fault of the work's, so it must not be recorded as one
+                raise SetupError("a worker was killed, perhaps for want of memory; the same command resumes") from None
             raise WorkerDiedError(f"the worker process died with exit status {popen.returncode}") from None
         except KeyboardInterrupt:
             self.stop()

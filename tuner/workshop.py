@@ -74,7 +74,8 @@ class Workshop(ExitStack):
         budget = options.trials or usual
         self.builder.expect(budget)
         sums = "" if options.space.accumulator == Space.accumulator else f"-{options.space.accumulator}sums"
-        folder = options.out / f"{self.card}-{problem.slug}{sums}"
+        mode = "" if options.mode is Mode.SEARCH else f"-{options.mode}"
+        folder = options.out / f"{self.card}-{problem.slug}{sums}{mode}"
         folder.mkdir(parents=True, exist_ok=True)
         configs = shortlist(offer, problem, self.gpu, budget) if quick else []
         self.builder.prefetch(configs or offer.candidates[0][: min(budget // 8, 2 * self.builder.size)], problem.form)

@@ -13,11 +13,11 @@ from cute_gemm.families import parse_config
 from cute_gemm.layout.banks import phase_wavefronts
 from cute_gemm.problem import Form
 from tests.emulator.emulator import Emulator, KernelFaultError
-from tests.operands import cases_in_form, expected, scattered
+from tests.operands import cases_in_form, check, expected, scattered
 from tests.samples import CLASSIC, FORMED, HALF_SUMS, LARGE, NAMES, PING_PONG, SHAPES, SPLIT, TINY, for_slow_tools
 from tuner.counters.comparison import Counters, compare
 from tuner.counters.ncu import Counted, Profile
-from tuner.measure.check import check, random_operands
+from tuner.measure.check import random_operands
 
 CASES = [(name, ("fp16", "bf16")[index % 2]) for index, name in enumerate(NAMES)] + [(n, "fp16") for n in HALF_SUMS]
 WRONG = "outside the bound"

@@ -18,9 +18,8 @@ from cute_gemm.ops.geometry import call_of
 from cute_gemm.ops.tensors import launch
 from cute_gemm.problem import LAYOUTS, Form
 from cute_gemm.runtime.driver import read_gpu
-from tests.operands import cases_in_form, expected, whole_numbers
+from tests.operands import cases_in_form, check, expected, whole_numbers
 from tests.samples import CLASSIC, FORMED, HALF_SUMS, LARGE, NAMES, SHAPES, SPLIT, TINY, runnable
-from tuner.measure.check import check
 
 gpu = pytest.mark.gpu
 each_family = pytest.mark.parametrize("name", [CLASSIC, LARGE, TINY])

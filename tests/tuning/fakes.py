@@ -73,7 +73,9 @@ class FakeGpu:
     def trial(self, built):
         if built.config.tile[0] == 64:
             return replace(built.trial, status=Status.WRONG, reason="3 of 9 elements | are `outside` <b>")
-        latency = Timing(40 + 2 * abs(built.config.stages - 4) + 5 * (built.trial.conflict_ways - 1), 0.2)
+        latency = Timing(
+            40 + 2 * abs(built.config.knobs.get("stages", 9) - 4) + 5 * (built.trial.conflict_ways - 1), 0.2
+        )
         latency = replace(latency, median=latency.median - 10 * (built.config.family == "hopper"))
         errors = {"error": 2e-4, "cublas_error": 3e-4, "bound_used": 0.9}
         return replace(built.trial, status=Status.OK, latency=latency, cublas=Timing(36, 0.1), **errors)

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from cute_gemm import Problem
-from tuner.measure.check import check, random_operands
+from tests.operands import check
+from tuner.measure.check import random_operands
 
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 problems = pytest.mark.parametrize(
@@ -97,3 +98,11 @@ def test_a_write_past_an_inner_item_of_an_odd_batch_is_caught(rows, cols):
         right(a, b, c)
 
     assert fault(product, ODD_BATCH) == "it wrote outside the output"
+
+
+def test_a_kernel_that_writes_into_an_operand_fails():
+    def product(a, b, c):
+        c.copy_(a.float() @ b.float().mT)
+        b[3, 5] += 1
+
+    assert check(product, Problem(8, 8, 8), torch.Generator()).fault == "it wrote outside the output"

@@ -13,6 +13,7 @@ import pytest
 
 from cute_gemm.families import parse_config
 from tests.samples import CLASSIC
+from tests.tuning.fakes import FakeGpu, runner
 from tests.tuning.processes import SWEEP, rehearse, timed, wait_until
 from tuner.__main__ import main
 from tuner.database import Database
@@ -92,11 +93,26 @@ def test_a_claim_holds_until_its_owner_has_finished_or_left(server):
         optuna.delete_study(study_name="claims", storage=f"postgresql://tuner:{PASSWORD}@{server}")
 
 
+def test_a_config_that_fails_on_one_machine_races_on_no_other(tmp_path):
+    with (
+        closing(Database(f"sqlite:///{tmp_path}/db")) as database,
+        database.journal("study") as ours,
+        database.journal("study") as theirs,
+    ):
+        (here := runner(ours, FakeGpu())).try_all([CONFIG], "")
+        assert here.race([CLASSIC])
+        runner(theirs).disqualify(Trial(CLASSIC, Status.WRONG, "now and then"))
+        assert here.race([CLASSIC]) == []
+        assert here.trials[CLASSIC].reason == "now and then"
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
         ("--storage postgresql://tuner:{}-wrong@{}", 1, "authentication failed"),
         ("--storage postgresql://tuner@{1}?password={0}-wrong", 1, "authentication failed"),
+        ("--storage postgresql://tuner:a{{{}}}b@{}", 1, "authentication failed"),
+        ("--storge=tuner:{}@{}", 2, "--storge"),
         ("--storage postgresql://tuner:x@{}@{}", 2, "%40"),
         ("--storage postgresql://tuner:{}/{}", 2, "a database URL"),
         ("--storage postgress://tuner:{}@{}", 2, "a database URL"),

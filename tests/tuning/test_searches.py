@@ -17,14 +17,14 @@ from cute_gemm.errors import UsageError
 from cute_gemm.families import FAMILIES, Space, default_config, kernel_source, parse_config
 from cute_gemm.runtime import driver
 from tests.samples import CLASSIC
-from tests.tuning.fakes import GPU, PROBLEM, FakeGpu, install, sweep
+from tests.tuning.fakes import GPU, PROBLEM, FakeGpu, install, runner, sweep
 from tuner import defaults
 from tuner.__main__ import main
 from tuner.builder import Builder
 from tuner.crew import Crew, timer
 from tuner.gpu_worker import GpuWorker
 from tuner.journal import Journal
-from tuner.quick import SHORT_ROUNDS
+from tuner.quick import SHORT_ROUNDS, final
 from tuner.runner import RACE_ROUNDS, Runner
 from tuner.trial import Status, Timing
 
@@ -90,6 +90,13 @@ def test_quick_keeps_to_the_options_and_passes_over_finalists_that_fail_again(tm
     result = tuner.tune(LARGE, quick=True, family="hopper", stages=3, out=tmp_path)
     assert (result.best.band, set(result.trials["stages"])) == (2, {3})
     assert result.best.prefetch != 8
+
+
+def test_finalists_that_no_longer_build_drop_out(monkeypatch):
+    (ours := runner(Journal(), FakeGpu())).try_all([parse_config(CLASSIC)], "")
+    monkeypatch.setattr(type(parse_config(CLASSIC)), "rejection", lambda *_: "no longer")
+    assert final(ours) == []
+    assert ours.trials[CLASSIC].failed
 
 
 def test_exhaustive_says_how_long_it_will_take_and_tries_every_sensible_config(tmp_path, monkeypatch, capsys):

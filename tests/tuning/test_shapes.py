@@ -63,6 +63,7 @@ def test_what_a_csv_writer_saves_comes_back(rows, separator, quoting):
         ("m,n,k,name\n4,096,2,3", "not '096'"),
         ("m,n,k,dtype\n1,2,3,fp32", "line 2: dtype must be"),
         ("m,n,k,layout\n1,2,3,row", "line 2: layout must be"),
+        ("name,m,n,k,date\n# 1,2,3,4\n# a note\nTotal,2,3,4", "line 4: 'Total' looks like a sum"),
         ("m,n,k,m\n1,2,3,4", "two columns 'm'"),
         ("m,n,k,batch_size\n1,2,3,4", "the column 'batch'"),
         ("m,n,k,data type\n1,2,3,fp16", "the column 'dtype'"),

@@ -1,12 +1,14 @@
 import os
+import signal
 import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from cute_gemm import Problem
-from cute_gemm.errors import CudaError, UsageError
+from cute_gemm.errors import CudaError, SetupError, UsageError
 from cute_gemm.families import parse_config
 from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.runtime.compiler import compile_source
@@ -14,9 +16,10 @@ from cute_gemm.runtime.driver import read_gpu
 from cute_gemm.runtime.gpu import Gpu
 from tests.samples import CLASSIC
 from tests.tuning.fakes import really_built
+from tuner.builder import Built
 from tuner.gpu_worker import GpuWorker
 from tuner.limits import input_sets, least_possible_us, require_memory
-from tuner.trial import Status, Timing
+from tuner.trial import Status, Timing, Trial
 from tuner.worker import Worker, WorkerDiedError
 
 
@@ -45,6 +48,45 @@ def test_any_failure_of_work_on_the_gpu_is_one_line_and_replaces_the_worker(monk
         with pytest.raises(CudaError, match=r"^KeyError: 'absent'$"):
             worker.run({}.pop, "absent", timeout=30)
         assert worker.run(os.getpid, timeout=30) != first
+
+
+def test_a_worker_that_is_killed_from_outside_blames_no_config():
+    with closing(Worker()) as worker, pytest.raises(SetupError, match="was killed"):
+        worker.call(signal.raise_signal, signal.SIGKILL, timeout=30)
+
+
+@pytest.mark.parametrize(
+    ("faults", "statuses", "last"),
+    [
+        (lambda names: "b" in names, ["ok", "fault", "ok"], ["a", "c"]),
+        (lambda names: len(names) > 1, ["fault"] * 3, ["c"]),
+    ],
+)
+def test_a_fault_in_a_batch_is_traced_or_else_counts_against_all(faults, statuses, last, monkeypatch):
+    calls = []
+
+    def call(self, function, problem, builds, rounds, timeout):
+        calls.append([built.trial.config for built in builds])
+        if faults(calls[-1]):
+            raise CudaError("an illegal address")
+        return [replace(built.trial, status=Status.OK) for built in builds]
+
+    monkeypatch.setattr("tuner.gpu_worker.device_uuid", lambda _: "none")
+    monkeypatch.setattr("tuner.gpu_worker.read_gpu", lambda _: Gpu.typical("sm_90"))
+    monkeypatch.setattr(GpuWorker, "prepare", lambda *_: None)
+    monkeypatch.setattr(GpuWorker, "_call", call)
+    builds = [Built(None, Trial(name, Status.COMPILED)) for name in "abc"]
+    assert [trial.status for trial in GpuWorker(0).measure(Problem(8, 8, 8), builds, 3)] == statuses
+    assert calls[-1] == last
+
+
+def test_closing_does_not_wait_for_another_jobs_turn(monkeypatch):
+    monkeypatch.setattr("tuner.gpu_worker.device_uuid", lambda _: "none")
+    ours, theirs = GpuWorker(0), GpuWorker(0)
+    with ThreadPoolExecutor() as threads, theirs._turn:
+        waiting = threads.submit(ours.run, os.getpid, timeout=30)
+        ours.close()
+        assert isinstance(waiting.exception(10), CancelledError)
 
 
 def test_a_batch_counts_against_the_memory():

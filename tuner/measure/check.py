@@ -115,17 +115,17 @@ class Check:
 
     def __init__(self, problem: Problem, generator: torch.Generator, accumulator: str = "fp32") -> None:
         self._operands = a, b = random_operands(problem, generator)
+        self._copies = a.clone(), b.clone()
         self._reference = Reference(a, b, accumulator)
         self._frame = a.new_empty((*a.shape[:-2], *frame_extents(problem)))
         self._out = self._frame[..., GUARD_ROWS:-GUARD_ROWS, : problem.n]
 
     def __call__(self, product: Product) -> Verdict:
+        """After a fault, the operands may be spoilt."""
         self._frame.fill_(torch.nan)
         product(*self._operands, self._out)
         verdict = self._reference.judge(self._out)
         self._out.fill_(torch.nan)
-        return verdict if self._frame.isnan().all() else replace(verdict, fault="it wrote outside the output")
-
-
-def check(product: Product, problem: Problem, generator: torch.Generator, accumulator: str = "fp32") -> Verdict:
-    return Check(problem, generator, accumulator)(product)
+        if self._frame.isnan().all() and all(map(torch.equal, self._operands, self._copies)):
+            return verdict
+        return replace(verdict, fault="it wrote outside the output")

@@ -68,7 +68,8 @@ class Rig:
             if not check or built.config.accumulator != accumulator or built.config.workspace_bytes(self._problem):
                 check, accumulator = None, built.config.accumulator  # its memory is free for the next
                 check = Check(self._problem, self._generator, accumulator)
-            yield check(product)
+            yield (verdict := check(product))
+            check = None if verdict.fault else check
 
     def _expected_us(self, built: Built) -> float:
         known = built.trial.latency
