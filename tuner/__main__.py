@@ -113,13 +113,14 @@ def bench(arguments: Sequence[str]) -> int:
         "--trials", default=defaults.BENCH_KERNELS, type=int, metavar="N", help="kernels a case; default: %(default)s"
     )
     parser.add_argument("--out", default=defaults.OUT, type=Path, metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--recorded", type=Path, metavar="DIR", help="for tuning: an earlier run's exhaustive sweeps")
     options = parser.parse_args(arguments)
     groups = read_groups(options.groups, options.shape, options.dtype, options.layout, options.batch)
 
     from tuner.bench.report import summary
     from tuner.bench.run import benchmark
 
-    result = benchmark(groups, options.dtype, options.trials, options.out)
+    result = benchmark(groups, options.dtype, options.trials, options.out, options.recorded)
     print(summary(result))
     return 0 if result.sound else 1
 

@@ -43,18 +43,15 @@ class Crew:
         self.timers = {device: timer(device) for device in devices}
         self.compilers = [compiler() for _ in range(min(MAX_COMPILERS, len(os.sched_getaffinity(0))))]
 
-    def start(self) -> None:
-        """The timers first: loading torch is the longest step of a quick search."""
-        for worker in self._workers:
+    def start(self, compilers: int | None = None) -> None:
+        """The timers first, since torch loads slowest. Compilers beyond `compilers` start only if they are needed."""
+        for worker in [*self.timers.values(), *self.compilers[:compilers]]:
             worker.start()
 
     def close(self) -> None:
-        with ThreadPoolExecutor(len(self._workers)) as threads:
-            list(threads.map(Worker.close, self._workers))
-
-    @property
-    def _workers(self) -> list[Worker]:
-        return [*self.timers.values(), *self.compilers]
+        workers = [*self.timers.values(), *self.compilers]
+        with ThreadPoolExecutor(len(workers)) as threads:
+            list(threads.map(Worker.close, workers))
 
 
 def _load_compiler() -> None:

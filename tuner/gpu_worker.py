@@ -27,6 +27,7 @@ T = TypeVar("T")
 START_SECONDS = 300
 COMPILE_SECONDS = 300  # torch.compile builds and times dozens of Triton kernels
 BASE_SECONDS = 30
+MAX_LOADS = 700  # configs in one process, since the driver keeps over a megabyte for each
 FAILURES = (CudaError, WorkerDiedError, TimeoutError)
 SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
 
@@ -74,11 +75,14 @@ class GpuWorker:
     def __init__(self, device: int, worker: Worker | None = None) -> None:
         self.device = device
         self._prepared: Problem | None = None
+        self._loads = 0
         self._worker = worker or timer(device)
         # Two jobs that time at once both pick wrong winners.
         self._turn = FileLock(Path(tempfile.gettempdir()) / f"cute-gemm-{os.getuid()}-{device_uuid(device)}.lock")
 
     def prepare(self, problem: Problem) -> None:
+        if self._loads > MAX_LOADS:
+            self.clear()
         if not self._worker.running or problem != self._prepared:
             self._prepared = None
             try:
@@ -90,6 +94,7 @@ class GpuWorker:
     def measure(self, problem: Problem, builds: list[Built], rounds: int) -> list[Trial]:
         """Side by side, but for those that fault or hang."""
         self.prepare(problem)
+        self._loads += len(builds)
         launch_seconds = SLOWEST * least_possible_us(problem, read_gpu(self.device)) / 1e6
         timeout = BASE_SECONDS + len(builds) * (1 + rounds * launch_seconds)
         try:
@@ -129,6 +134,7 @@ class GpuWorker:
 
     def clear(self) -> None:
         """Frees the card. The next call starts a fresh process."""
+        self._loads = 0
         self._worker.stop()
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cute_gemm.problem import Problem
+from tuner import defaults
 from tuner.crew import Crew, parse_devices
 from tuner.shapes import read_shapes
 
@@ -43,7 +44,7 @@ def tune_file(
 @contextmanager
 def _workshop(devices: Devices, options: dict[str, Any]) -> Iterator["Workshop"]:
     with closing(Crew((0,) if devices is None else parse_devices(devices))) as crew:
-        crew.start()
+        crew.start(defaults.QUICK_KERNELS if options.get("quick") else None)
         from tuner.options import read_options
         from tuner.workshop import Workshop
 

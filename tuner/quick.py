@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from cute_gemm.families import Config, Space, kernel_source, parse_config
+from cute_gemm.families import Config, Space, parse_config
 from tuner.findings import Findings, Study
 from tuner.runner import Runner
-from tuner.shortlist import borrowed_launches, other_launches
+from tuner.shortlist import borrowed_launches, kernel_of, other_launches
 from tuner.trial import Trial, by_speed
 
 SHORT_ROUNDS = 2
@@ -55,7 +55,7 @@ def _best_launches(runner: Runner, kernels: int) -> list[Config]:
     best: dict[str, Config] = {}
     for trial in by_speed(runner.trials.values()):
         config = parse_config(trial.config)
-        best.setdefault(kernel_source(config, runner.problem.form, runner.builder.gpu), config)
+        best.setdefault(kernel_of(config, runner.problem.form, runner.builder.gpu), config)
         if len(best) == kernels:
             break
     return list(best.values())

@@ -163,7 +163,8 @@ class Runner:
 
     def _start_builds(self) -> None:
         for name, (config, searched) in list(self._waiting.items()):
-            if len(self._ours) >= self._most_ours:
+            # With a batch's worth built, the GPU comes first.
+            if len(self._ours) >= self._most_ours or sum(map(Future.done, self._building)) >= BATCH:
                 break
             if name not in self.journal.trials and self.journal.claim(config, searched=searched):
                 self._ours[name] = self._waiting.pop(name)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import fields, replace
+from functools import lru_cache
 from heapq import merge
 from itertools import chain
 from typing import Any, cast
@@ -15,6 +16,8 @@ from tuner.offer import Offer
 LAUNCHES = 2  # of each kernel at first
 HOPELESS = 1.3  # times the best estimate
 
+kernel_of = lru_cache(maxsize=1024)(kernel_source)  # the GPU waits while launches are chosen
+
 
 def shortlist(offer: Offer, problem: Problem, gpu: Gpu, kernels: int) -> list[Config]:
     """The cost model's first `kernels` kernels, each under its most promising launches."""
@@ -24,7 +27,7 @@ def shortlist(offer: Offer, problem: Problem, gpu: Gpu, kernels: int) -> list[Co
     ranked = merge(*offer.candidates, key=lambda config: estimate_us(config, problem, gpu))
     launches: dict[str, dict[Config, None]] = defaultdict(dict)
     for config in chain(offer.untuned, firsts, ranked):
-        source = kernel_source(config, problem.form, gpu)
+        source = kernel_of(config, problem.form, gpu)
         if source not in launches and len(launches) == kernels:
             break
         launches[source][config] = None
@@ -53,11 +56,11 @@ def _fields(config: Any) -> dict[str, object]:
 
 
 def _promising(launches: list[Config], config: Config, problem: Problem, gpu: Gpu) -> list[Config]:
-    source, limit = kernel_source(config, problem.form, gpu), HOPELESS * estimate_us(config, problem, gpu)
+    source, limit = kernel_of(config, problem.form, gpu), HOPELESS * estimate_us(config, problem, gpu)
     return [
         each
         for each in launches
         if not each.rejection(problem.form, gpu)
-        and kernel_source(each, problem.form, gpu) == source
+        and kernel_of(each, problem.form, gpu) == source
         and estimate_us(each, problem, gpu) < limit
     ]

@@ -95,7 +95,7 @@ def sweep(folder, *gpus, budget=20, fresh=False, identity="one", **choices):
 
 def install(monkeypatch, make_gpu):
     """Puts the fakes under `tuner.tune` and the command."""
-    monkeypatch.setattr("tuner.crew.Crew.start", lambda _: None)
+    monkeypatch.setattr("tuner.crew.Crew.start", lambda *_: None)
     monkeypatch.setattr("tuner.workshop.target_gpu", lambda *_: (GPU, None))
     monkeypatch.setattr("tuner.workshop.Builder", lambda *_: FakeBuilder())
     monkeypatch.setattr("tuner.workshop.GpuWorker", lambda *_: make_gpu())

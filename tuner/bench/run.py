@@ -16,7 +16,7 @@ from tuner.bench.contest import NO_SEARCH, Contest
 from tuner.bench.drop_in import run_groups
 from tuner.bench.report import write_report
 from tuner.bench.result import Benchmark, probes
-from tuner.bench.tuning import measure_tuning
+from tuner.bench.tuning import Tuning, measure_tuning, read_recordings
 from tuner.builder import Builder
 from tuner.crew import Crew
 from tuner.gpu_worker import GpuWorker
@@ -29,22 +29,26 @@ PROBE_TRIALS = 6
 Groups = dict[str, list[Problem]]
 
 
-def benchmark(groups: Groups, dtype: str, trials: int, out: Path) -> Benchmark:
+def benchmark(groups: Groups, dtype: str, trials: int, out: Path, recorded: Path | None = None) -> Benchmark:
     if trials < 1:
         raise UsageError(f"--trials must be 1 or more, not {trials}")
+    if recorded and TUNING not in groups:
+        raise UsageError(f"--recorded is for the group {TUNING}")
     gpu, absent = target_gpu(None)
     if absent:
         raise SetupError(f"{absent}; a benchmark has nothing to report without one")
     budgets = _budgets(groups, gpu, dtype, trials)
     for problem in budgets:
         require_memory(problem, gpu)
+    tuning = Tuning(recordings=read_recordings(recorded, groups[TUNING], gpu) if recorded else {})
     named = [] if set(groups) == set(USUAL) else list(groups)
     short = ["all", *(name for name in groups if name not in USUAL)] if set(groups) > set(USUAL) else named
     folder = out / "-".join([card_slug(gpu), "bench", *short, dtype])
     folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad --out costs no measurements
 
-    command = _command(named, groups.get(GIVEN, []), dtype, trials)
-    result = Benchmark(gpu, dtype, groups, {}, trials, folder, command, software_versions(measured=True), date.today())
+    command = _command(named, groups.get(GIVEN, []), dtype, trials, recorded)
+    versions = software_versions(measured=True)
+    result = Benchmark(gpu, dtype, groups, {}, trials, folder, command, versions, date.today(), tuning=tuning)
     with closing(GpuWorker(0)) as worker, progress_bars(plain_console()) as bars:
         try:
             with closing(Crew()) as crew, closing(Builder(gpu, crew.compilers)) as builder:
@@ -70,8 +74,9 @@ def _budgets(groups: Groups, gpu: Gpu, dtype: str, trials: int) -> dict[Problem,
     return dict.fromkeys(probes(gpu, dtype), min(trials, PROBE_TRIALS)) | budgets if budgets else {}
 
 
-def _command(names: Sequence[str], given: Sequence[Problem], dtype: str, trials: int) -> str:
+def _command(names: Sequence[str], given: Sequence[Problem], dtype: str, trials: int, recorded: Path | None) -> str:
     words = ["python", "-m", "tuner", "bench", *(name for name in names if name != GIVEN), "--dtype", dtype]
     words += ["--trials", str(trials)] * (trials != defaults.BENCH_KERNELS)
     words += ["--shape", *(case.shape for case in given), *storage_words(given[0])] if given else []
+    words += ["--recorded", str(recorded)] * bool(recorded)
     return shlex.join(words)

@@ -8,19 +8,20 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 from rich.progress import Progress
 
-from cute_gemm.errors import SetupError
+from cute_gemm.errors import SetupError, UsageError
 from cute_gemm.gemm import build
 from cute_gemm.problem import Problem
+from cute_gemm.runtime.gpu import Gpu
 from tuner import stored
 from tuner.builder import inspect
 from tuner.gpu_worker import GpuWorker
-from tuner.options import problem_words
+from tuner.options import Mode, problem_words
 from tuner.result import Result
 from tuner.runner import RACE_ROUNDS
 from tuner.trial import Timing
@@ -67,6 +68,7 @@ class Tuning:
     duels: list[Duel] = field(default_factory=list)
     paces: list[Pace] = field(default_factory=list)
     failure: str = ""
+    recordings: dict[Problem, Result] = field(default_factory=dict)  # earlier exhaustive sweeps, to use again
 
 
 def measure_tuning(
@@ -76,7 +78,9 @@ def measure_tuning(
         scratch = Path(name)
         try:
             for problem in progress.track(problems, description="Tuning three ways"):
-                tuning.duels.append(_duel(problem, scratch, folder, worker))
+                exhaustive = tuning.recordings.get(problem) or _tune(problem, ["--exhaustive"], scratch, "shared")[0]
+                stored.save(replace(exhaustive, folder=folder / RECORDED / problem.slug))
+                tuning.duels.append(_duel(exhaustive, scratch, worker))
             worker.clear()
             for trials in progress.track(SWEEP_TRIALS, description="Sweeping"):
                 result, seconds, peak = _tune(swept, ["--trials", str(trials)], scratch, f"sweep-{trials}")
@@ -86,14 +90,21 @@ def measure_tuning(
             tuning.failure = str(error)
 
 
-def _duel(problem: Problem, scratch: Path, folder: Path, worker: GpuWorker) -> Duel:
+def read_recordings(folder: Path, problems: Sequence[Problem], gpu: Gpu) -> dict[Problem, Result]:
+    recordings = {problem: stored.load(folder / problem.slug, Result) for problem in problems}
+    for result in recordings.values():
+        if result.mode is not Mode.EXHAUSTIVE or result.gpu.model != gpu.model:
+            raise UsageError(f"{result.folder} is no exhaustive sweep on {gpu.model}")
+    return recordings
+
+
+def _duel(exhaustive: Result, scratch: Path, worker: GpuWorker) -> Duel:
+    problem = exhaustive.problem
     quick, quick_seconds, _ = _tune(problem, ["--quick"], scratch, f"quick-{problem.slug}")
     shutil.rmtree(inductor := scratch / "inductor", ignore_errors=True)
     caches = {"TORCHINDUCTOR_CACHE_DIR": str(inductor), "TRITON_CACHE_DIR": str(inductor / "triton")}
     sizes = map(str, (problem.m, problem.n, problem.k, problem.batch))
     compiler_seconds, _ = _run(["tuner.measure.compiled", problem.dtype, *sizes], caches)
-    exhaustive, _, _ = _tune(problem, ["--exhaustive"], scratch, "exhaustive")
-    shutil.copytree(exhaustive.folder, folder / RECORDED / problem.slug, ignore=_all_but_results, dirs_exist_ok=True)
 
     gpu, winners = quick.gpu, list(dict.fromkeys(filter(None, [quick.best, exhaustive.best])))
     builds = [inspect(config, problem, gpu, build(config, problem.form, gpu)) for config in winners]
@@ -104,10 +115,6 @@ def _duel(problem: Problem, scratch: Path, folder: Path, worker: GpuWorker) -> D
         raise SetupError(f"the winners for {problem} could not race: {rival.failure or ours.reason or best.reason}")
     configs = len(exhaustive.findings.trials)
     return Duel(problem, ours.config, quick_seconds, compiler_seconds, configs, ours.timing, ours.compiled, best.timing)
-
-
-def _all_but_results(_: str, names: list[str]) -> list[str]:
-    return [name for name in names if name != stored.FILE]
 
 
 def _tune(problem: Problem, options: list[str], scratch: Path, cache: str) -> tuple[Result, float, int]:

@@ -46,6 +46,8 @@ def section(tuning: Tuning, folder: Path) -> Blocks:
         f"The winners of those two and of `--exhaustive` then met side by side, for {RACE_ROUNDS} new samples. "
         f"[tuning.csv](tuning.csv) has the figures. `python -m tuner report` rebuilds each exhaustive sweep's report "
         f"from its folder in [{RECORDED}]({RECORDED})."
+        + " Those sweeps are from an earlier run; their winners' times are from this one."
+        * bool(tuning.recordings)
     )
     yield table([_kernels(duel) for duel in tuning.duels])
     if tuning.paces:
@@ -53,7 +55,7 @@ def section(tuning: Tuning, folder: Path) -> Blocks:
             f"Full sweeps of {tuning.paces[0].problem}, again as whole processes on empty caches, with their races and "
             "reports. Memory is the resident total of the tuner and its workers."
         )
-        yield table([_pace(pace) for pace in tuning.paces])
+        yield table([_pace(pace, tuning.paces[0]) for pace in tuning.paces])
 
 
 def _figures(duel: Duel) -> dict[str, object]:
@@ -90,12 +92,13 @@ def _kernels(duel: Duel) -> dict[str, object]:
     }
 
 
-def _pace(pace: Pace) -> dict[str, object]:
+def _pace(pace: Pace, first: Pace) -> dict[str, object]:
+    seconds, usual = pace.seconds / pace.configs, first.seconds / first.configs
     return {
         "`--trials`": f"{pace.trials:,}",
         "Configs timed": f"{pace.configs:,}",
         "Seconds": f"{pace.seconds:.1f}",
         "Configs a second": f"{pace.configs / pace.seconds:.1f}",
-        "A config, ms": f"{1e3 * pace.seconds / pace.configs:.0f}",
-        "Peak memory, GB": f"{pace.peak_bytes / 1e9:.1f}",
+        "A config, ms": f"{1e3 * seconds:.0f} ({seconds / usual:.2f}x)",
+        "Peak memory, GB": f"{pace.peak_bytes / 1e9:.1f} ({pace.peak_bytes / first.peak_bytes:.2f}x)",
     }
