@@ -22,7 +22,7 @@ from tuner.trial import Status, Trial, by_speed
 
 
 class Recording:
-    """A config that was not recorded is refused, so a replayed search can only do worse than a real one."""
+    """A config that was not recorded is refused."""
 
     size = 16
 

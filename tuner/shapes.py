@@ -133,6 +133,10 @@ def _row(line: int, header: list[str], cells: list[str], separator: str, default
 
 def _number(column: str, cell: str, separator: str) -> int:
     """Whole numbers only, so 4,096 and 4.096 have one reading each. 4.000 has two."""
+    if (scientific := re.fullmatch(r"([1-9])[.,]?([0-9]*)[eE]\+?([0-9]{1,2})", cell)) and (
+        len(scientific[2].rstrip("0")) <= (exponent := int(scientific[3])) <= len(scientific[2])  # no digit is lost
+    ):
+        return int(scientific[1] + scientific[2][:exponent])
     grouped = re.fullmatch(r"([1-9][0-9]{0,2}(?:([.,_'\s])[0-9]{3})(?:\2[0-9]{3}){0,5})(?:(?!\2)[.,]0+)?", cell)
     # Beside commas as separators, only the point can be a decimal mark.
     decimal = re.fullmatch(rf"\+?(0|[1-9][0-9]{{0,17}})(?:[.{',' * (separator != ',')}]0*)?", cell)

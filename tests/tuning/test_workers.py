@@ -80,6 +80,22 @@ def test_a_fault_in_a_batch_is_traced_or_else_counts_against_all(faults, statuse
     assert calls[-1] == last
 
 
+def test_a_worker_is_replaced_and_prepared_again_after_many_configs(monkeypatch):
+    pids = []
+
+    def call(self, function, problem, *builds, timeout):
+        pids.append((bool(builds), self._worker.call(os.getpid, timeout=30)))
+
+    monkeypatch.setattr("tuner.gpu_worker.device_uuid", lambda _: "none")
+    monkeypatch.setattr("tuner.gpu_worker.read_gpu", lambda _: Gpu.typical("sm_90"))
+    monkeypatch.setattr(GpuWorker, "_call", call)
+    with closing(GpuWorker(0, Worker())) as worker:
+        for _ in range(3):
+            worker.measure(Problem(8, 8, 8), [None] * 400, 3)
+    first, second = dict.fromkeys(pid for _, pid in pids)
+    assert pids == [(False, first), (True, first), (True, first), (False, second), (True, second)]
+
+
 def test_closing_does_not_wait_for_another_jobs_turn(monkeypatch):
     monkeypatch.setattr("tuner.gpu_worker.device_uuid", lambda _: "none")
     ours, theirs = GpuWorker(0), GpuWorker(0)

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 
 import pandas as pd
 
-from tuner.bench.tuning import RECORDED, Duel, Pace, Tuning
+from tuner.bench.tuning import RECORDED, SWEEP_TRIALS, Duel, Pace, Tuning
 from tuner.report.markdown import Blocks, code, speed_text, table, tally, time_text
 from tuner.runner import RACE_ROUNDS
 from tuner.trial import COMPILE_MODE
@@ -28,7 +28,8 @@ def standing(tuning: Tuning) -> str:
         f"A sweep of {pace.trials:,} trials does {pace.configs / pace.seconds:.1f} configs a second."
         for pace in tuning.paces
     ]
-    return " ".join(sentences) or "Did not finish."
+    unfinished = len(tuning.paces) < len(SWEEP_TRIALS) and not tuning.failure
+    return " ".join(sentences + ["The group did not finish."] * unfinished)
 
 
 def section(tuning: Tuning, folder: Path) -> Blocks:
