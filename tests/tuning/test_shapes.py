@@ -29,7 +29,8 @@ def read(text):
         'sep=,\nShapes of "our model, m n k\n\n'
         'm, n, k, batch, dtype, layout, name\n16, "4,096", 1024.0, 2, half, TT, up\n8,8,8',
         "\tm\tn\tk\tbatch\tdtype\tlayout\tname\tnotes\n0\t16\t4 096\t1_024\t2\ttorch.float16\tTT\tup\thot\n1\t8\t8\t8",
-        "m   n     k     batch dtype layout name\n16  4.096E+03  1.02400e3  2     fp16  TT     up\n# the smallest\n 8 8 8 \n",
+        "m   n     k     batch dtype layout name\n"
+        "16  4.096E+03  1.02400e3  2     fp16  TT     up\n# the smallest\n 8 8 8 \n",
         "m,n,k,batch,dtype,layout,name,,\r16,4096,1024,2,fp16,TT,up,,\rm,n,k,batch,dtype,layout,name,,\r8,8,8,,,,,,\r",
     ],
 )
