@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from cute_gemm.nf4.weight import VALUES, Weight, spread
+
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     return _rounded(torch.matmul(input.float(), other.float()), input, out)
@@ -17,6 +19,13 @@ def addmm(
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     product = torch.matmul(input.float(), weight.float().t())
     return _rounded(product if bias is None else product + bias, input, out)
+
+
+def dequantize(weight: Weight, dtype: torch.dtype) -> Tensor:
+    rows, cols = weight.shape
+    codes = torch.stack([weight.codes >> 4, weight.codes & 15], dim=1).flatten()[: rows * cols]
+    scales = spread(weight.block_scales(), weight.blocksize, rows * cols)
+    return (scales.new_tensor(VALUES)[codes.int()] * scales).to(dtype).view(rows, cols)
 
 
 def _rounded(sums: Tensor, like: Tensor, out: Tensor | None) -> Tensor:
