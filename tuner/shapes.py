@@ -82,8 +82,7 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _records(lines: list[str], start: int, separator: str) -> Iterator[Record]:
-    padding = "\r\n" + " " * (separator == " ")
-    kept = (line.strip(padding) + "\n" for line in lines[start:])
+    kept = (line.strip() + "\n" if separator == " " else line for line in lines[start:])
     reader, line = csv.reader(kept, delimiter=separator, skipinitialspace=True), start + 1
     try:
         for cells in reader:

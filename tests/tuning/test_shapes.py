@@ -11,7 +11,7 @@ from cute_gemm import Problem
 from cute_gemm.errors import SetupError, UsageError
 from tests.tuning.fakes import FakeGpu, install
 from tuner.__main__ import main
-from tuner.shapes import MAX_ROWS, parse_shapes, read_shapes
+from tuner.shapes import MAX_ROWS, TOTALS, parse_shapes, read_shapes
 
 DEFAULTS = Problem(1, 1, 1, "bf16")
 CLEAN = [("up", Problem(16, 4096, 1024, "fp16", "TT", 2)), ("", Problem(8, 8, 8, "bf16"))]
@@ -38,8 +38,11 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
     assert read(text) == CLEAN
 
 
+NAMES = st.text().filter(lambda name: name.strip().lower().rstrip(":") not in TOTALS)  # which are refused
+
+
 @given(
-    st.lists(st.tuples(st.text(), *[st.integers(1, 10**9)] * 3), min_size=1, max_size=4),
+    st.lists(st.tuples(NAMES, *[st.integers(1, 10**9)] * 3), min_size=1, max_size=4),
     st.sampled_from(",;\t|"),
     st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
 )
