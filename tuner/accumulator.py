@@ -8,15 +8,14 @@ from pathlib import Path
 from cute_gemm.errors import SetupError
 from cute_gemm.families import Space
 from cute_gemm.families.multistage import MULTISTAGE
-from cute_gemm.gemm import build
 from cute_gemm.plotting import plot_errors
 from cute_gemm.problem import ACCUMULATORS, Problem
 from cute_gemm.runtime.driver import target_gpu
 from cute_gemm.study.accumulator import DEPTHS, simulated_errors
-from tuner.builder import inspect
+from tuner.builder import build_here
 from tuner.gpu_worker import GpuWorker
 from tuner.provenance import card_slug, software_versions, versions_text
-from tuner.report.markdown import code, comparison, microseconds, table
+from tuner.report.markdown import code, comparison, microseconds, save_report, table
 from tuner.runner import RACE_ROUNDS
 from tuner.trial import Trial
 
@@ -30,7 +29,7 @@ def compare_accumulators(out: Path) -> Path:
     square = Problem(SIDE, SIDE, SIDE)
     favourite = next(MULTISTAGE.candidates(square, gpu, Space()))  # the one family that has fp16 sums
     configs = [replace(favourite, accumulator=name) for name in ACCUMULATORS]
-    builds = [inspect(config, square, gpu, build(config, square.form, gpu)) for config in configs]
+    builds = [build_here(config, square, gpu) for config in configs]
     pairs: dict[int, list[Trial]] = {}
     with closing(GpuWorker(0)) as worker:
         for k in DEPTHS:
@@ -55,8 +54,7 @@ def compare_accumulators(out: Path) -> Path:
         f"for {RACE_ROUNDS} samples. Errors are against an fp32 product, relative, in the Frobenius norm. "
         f"{versions_text(software_versions(measured=True))}.",
     ]
-    (folder / "report.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
-    return folder / "report.md"
+    return save_report(blocks, folder)
 
 
 def _row(k: int, wide: Trial, narrow: Trial) -> dict[str, object]:

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 
 from cute_gemm.errors import CompileError
 from cute_gemm.families import FAMILIES, Config, default_config, kernel_source
+from cute_gemm.gemm import build
 from cute_gemm.layout.banks import Conflicts
 from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.cache import cached, compile_cached
@@ -31,7 +32,7 @@ class Built:
     binary: Binary | None = None
 
 
-def inspect(config: Config, problem: Problem, gpu: Gpu, binary: Binary) -> Built:
+def _inspect(config: Config, problem: Problem, gpu: Gpu, binary: Binary) -> Built:
     conflicts = Conflicts.of(FAMILIES[config.family].shared_accesses(config, problem))
     blocks = gpu.resident_blocks(config.threads, binary.registers, config.shared_bytes)
     trial = Trial(
@@ -48,6 +49,11 @@ def inspect(config: Config, problem: Problem, gpu: Gpu, binary: Binary) -> Built
         compile_s=binary.compile_seconds,
     )
     return Built(config, trial, binary)
+
+
+def build_here(config: Config, problem: Problem, gpu: Gpu) -> Built:
+    """In this process, for a config or two."""
+    return _inspect(config, problem, gpu, build(config, problem.form, gpu))
 
 
 class Builder:
@@ -80,7 +86,7 @@ class Builder:
         def settle(compiled: Future[Binary]) -> None:
             try:
                 binary = replace(compiled.result(), compile_seconds=self._seconds.pop(source, None))
-                built.set_result(inspect(config, problem, self.gpu, binary))
+                built.set_result(_inspect(config, problem, self.gpu, binary))
             except FAILURES as error:
                 built.set_result(Built(config, Trial(config.name, Status.BUILD_FAILED, str(error).partition("\n")[0])))
             except Exception as error:  # such as a full disk, which is no fault of the config's

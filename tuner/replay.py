@@ -1,5 +1,6 @@
 """A recorded exhaustive sweep in the compiler's and the GPU's place, to judge searches and the cost model anywhere."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import pandas as pd
 from rich.progress import Progress
 
 from cute_gemm.families import Config, Space, default_config, estimate_us, parse_config
-from cute_gemm.problem import Problem
+from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.compiler import Binary
 from tuner import defaults
 from tuner.builder import Built
@@ -37,6 +38,9 @@ class Recording:
         future: Future[Built] = Future()
         future.set_result(Built(config, trial, Binary(b"", "", None) if trial.ok else None))
         return future
+
+    def prefetch(self, configs: Iterable[Config], form: Form) -> None:
+        pass
 
     def prepare(self, problem: Problem) -> None:
         pass

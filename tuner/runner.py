@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from rich.progress import Progress
 
 from cute_gemm.families import Config, parse_config
-from cute_gemm.problem import Problem
+from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner.builder import Built
 from tuner.findings import Findings, Study
@@ -29,6 +29,7 @@ class Maker(Protocol):
     size: int
 
     def submit(self, config: Config, problem: Problem) -> Future[Built]: ...
+    def prefetch(self, configs: Iterable[Config], form: Form) -> object: ...
 
 
 class Measurer(Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from cute_gemm.families import FAMILIES, Config, Space, parse_config
 from tuner.findings import Findings, Study
@@ -51,8 +52,8 @@ class Sweep:
             polish(self._runner, self._space, leaders, SEARCH_ROUNDS)
             races = [self._runner.race(self._finalists(config.family)) for config in favourites]
             for leader, *_ in filter(None, races):  # a later family's rows are built while the first races
-                for config in (row for rows in self._rows(parse_config(leader.config)).values() for row in rows):
-                    self._runner.builder.submit(config, self._runner.problem)
+                rows = chain(*self._rows(parse_config(leader.config)).values())
+                self._runner.builder.prefetch(rows, self._runner.problem.form)
             return self._rank([study for race in races if (study := self._find_winner(race))])
 
         return self._runner.conclude((leaders, self._space, [config.name for config in favourites]), find)

@@ -7,11 +7,10 @@ from rich.progress import Progress
 
 from cute_gemm import Problem
 from cute_gemm.families import FAMILIES
-from cute_gemm.gemm import build
 from cute_gemm.layout.banks import Conflicts
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.gpu import Gpu
-from tuner.builder import Built, inspect
+from tuner.builder import Built
 from tuner.journal import local_journal
 from tuner.offer import gather
 from tuner.options import parse_space
@@ -100,7 +99,3 @@ def install(monkeypatch, make_gpu):
     monkeypatch.setattr("tuner.workshop.Builder", lambda *_: FakeBuilder())
     monkeypatch.setattr("tuner.workshop.GpuWorker", lambda *_: make_gpu())
     monkeypatch.setattr("tuner.report.pictures._shown", lambda *_: "")
-
-
-def really_built(config, problem, gpu):
-    return inspect(config, problem, gpu, build(config, problem.form, gpu))

@@ -11,13 +11,14 @@ from cute_gemm import Problem
 from cute_gemm.errors import CudaError
 from cute_gemm.families import default_config
 from cute_gemm.runtime.driver import read_gpu
-from tests.tuning.fakes import GPU, FakeBuilder, really_built
+from tests.tuning.fakes import GPU, FakeBuilder
 from tuner.__main__ import main
 from tuner.bench.cases import read_groups
 from tuner.bench.contest import NO_SEARCH, Contest
 from tuner.bench.figures import Errors, Figures, Race, Start
 from tuner.bench.report import write_report
 from tuner.bench.result import Benchmark
+from tuner.builder import build_here
 from tuner.gpu_worker import GpuWorker
 from tuner.trial import Rival, Status, Timing
 
@@ -272,7 +273,7 @@ def test_a_real_benchmark_times_its_case_beside_cublas(tmp_path):
 @pytest.mark.gpu
 def test_torch_compile_really_joins_a_race():
     problem, gpu = Problem(67, 131, 75), read_gpu(0)
-    built = really_built(default_config(problem, gpu), problem, gpu)
+    built = build_here(default_config(problem, gpu), problem, gpu)
     with closing(GpuWorker(0)) as worker:
         rival = worker.enlist_compiler(problem)
         (trial,) = worker.measure(problem, [built], 3)

@@ -76,7 +76,7 @@ def test_the_benchmark_sets_the_tuners_side_by_side(recordings, tmp_path, monkey
     monkeypatch.setattr("tuner.bench.run.GpuWorker", lambda _: Card())
     monkeypatch.setattr(tuning, "_tune", tune)
     monkeypatch.setattr(tuning, "_run", lambda *_: (10, 0))
-    monkeypatch.setattr(tuning, "build", lambda *_: Binary(b"", "entry function 'gemm' Used 90 registers", None))
+    monkeypatch.setattr("tuner.builder.build", lambda *_: Binary(b"", "entry function 'gemm' Used 90 registers", None))
     assert main(["bench", "tuning", "--recorded", str(RECORDED), "--out", str(tmp_path)]) == 0
     assert "at most 40% of max-autotune's time. Against max-autotune's kernels, 6 lost." in capsys.readouterr().out
     (folder,) = tmp_path.iterdir()

@@ -144,12 +144,12 @@ from cute_gemm import Problem
 from cute_gemm.families import kernel_source, parse_config
 from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.driver import read_gpu
-from tests.tuning.fakes import really_built
+from tuner.builder import build_here
 from tuner.gpu_worker import GpuWorker
 problem, config, gpu = Problem(512, 512, 512), parse_config(sys.argv[1]), read_gpu(0)
 source = kernel_source(config, problem.form, gpu)
 source = source.replace("multistage_gemm<", "while (args.c.rows > 0) __nanosleep(1000); multistage_gemm<")
-built = replace(really_built(config, problem, gpu), binary=compile_source(source, gpu.target))
+built = replace(build_here(config, problem, gpu), binary=compile_source(source, gpu.target))
 worker = GpuWorker(0)
 worker.prepare(problem)
 print("launching", flush=True)

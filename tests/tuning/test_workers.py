@@ -15,8 +15,7 @@ from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.driver import read_gpu
 from cute_gemm.runtime.gpu import Gpu
 from tests.samples import CLASSIC
-from tests.tuning.fakes import really_built
-from tuner.builder import Built
+from tuner.builder import Built, build_here
 from tuner.gpu_worker import GpuWorker
 from tuner.limits import input_sets, least_possible_us, require_memory
 from tuner.trial import Status, Timing, Trial
@@ -130,7 +129,7 @@ def test_a_time_below_the_hardwares_floor_is_a_fault(monkeypatch):
 
     problem = Problem(2048, 2048, 2048)
     monkeypatch.setattr("tuner.measure.timing.Stopwatch.time", lambda *_: ([Timing(0.5, 0)], Timing(30, 0), None))
-    (trial,) = Rig(problem, 0).measure([really_built(parse_config(CLASSIC), problem, read_gpu(0))], 3)
+    (trial,) = Rig(problem, 0).measure([build_here(parse_config(CLASSIC), problem, read_gpu(0))], 3)
     assert (trial.status, trial.latency) == (Status.IMPLAUSIBLE, None)
 
 
@@ -146,7 +145,7 @@ def test_a_time_below_the_hardwares_floor_is_a_fault(monkeypatch):
 def test_a_bad_kernel_is_recorded_and_the_next_one_is_measured(planted, status, monkeypatch):
     monkeypatch.setattr("tuner.gpu_worker.BASE_SECONDS", 10)
     problem, config, gpu = Problem(512, 512, 512), parse_config(CLASSIC), read_gpu(0)
-    good = really_built(config, problem, gpu)
+    good = build_here(config, problem, gpu)
     source = MULTISTAGE.source(config, problem.form, gpu).replace("multistage_gemm<", f"{planted} multistage_gemm<")
     with closing(GpuWorker(0)) as worker:
         (bad,) = worker.measure(problem, [replace(good, binary=compile_source(source, gpu.target))], 3)

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from tuner.bench.figures import CLEARLY_WORSE, Figures
-from tuner.report.markdown import Blocks, code, counted, speed_text, table, tally, time_text
+from tuner.report.markdown import Blocks, code, counted, save_csv, speed_text, table, tally, time_text
 
 
 def standing(figures: Figures | None) -> str:
@@ -28,7 +28,7 @@ def section(name: str, figures: Figures | None, folder: Path) -> Blocks:
     if figures is None or figures.crash:
         csv.unlink(missing_ok=True)  # an earlier report's, which this one does not describe
         return
-    figures.table.to_csv(csv, index=False, float_format="%.6g")
+    save_csv(figures.table, csv)
     yield f"{figures.method} [{csv.name}]({csv.name}) has the figures."
     races = [
         {

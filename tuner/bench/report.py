@@ -13,7 +13,18 @@ from tuner.bench.cases import DROP_IN, TUNING, UNTUNED
 from tuner.bench.result import Benchmark, probes
 from tuner.provenance import versions_text
 from tuner.quick import FINALISTS
-from tuner.report.markdown import Blocks, code, counted, listing, speed_text, table, tally, time_text
+from tuner.report.markdown import (
+    Blocks,
+    code,
+    counted,
+    listing,
+    save_csv,
+    save_report,
+    speed_text,
+    table,
+    tally,
+    time_text,
+)
 from tuner.report.method import TIES, failure_table, timing_method
 from tuner.runner import RACE_ROUNDS
 from tuner.trial import COMPILE_MODE
@@ -33,10 +44,10 @@ def write_report(result: Benchmark) -> None:
             blocks += _group(name, _rows(result, name), result.folder)
     tried = [trial for outcome in result.outcomes.values() for trial in outcome.tried]
     if not result.table.empty:
-        result.table.to_csv(result.folder / "cases.csv", index=False, float_format="%.6g")
+        save_csv(result.table, result.folder / "cases.csv")
         blocks += ["## Failures", *failure_table(tried)]
     blocks += _method(result, len(tried))
-    (result.folder / "report.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+    save_report(blocks, result.folder)
 
 
 def summary(result: Benchmark) -> str:

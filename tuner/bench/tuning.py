@@ -15,11 +15,10 @@ import psutil
 from rich.progress import Progress
 
 from cute_gemm.errors import SetupError, UsageError
-from cute_gemm.gemm import build
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner import stored
-from tuner.builder import inspect
+from tuner.builder import build_here
 from tuner.gpu_worker import GpuWorker
 from tuner.options import Mode, problem_words
 from tuner.result import Result
@@ -107,7 +106,7 @@ def _duel(exhaustive: Result, scratch: Path, worker: GpuWorker) -> Duel:
     compiler_seconds, _ = _run(["tuner.measure.compiled", problem.dtype, *sizes], caches)
 
     gpu, winners = quick.gpu, list(dict.fromkeys(filter(None, [quick.best, exhaustive.best])))
-    builds = [inspect(config, problem, gpu, build(config, problem.form, gpu)) for config in winners]
+    builds = [build_here(config, problem, gpu) for config in winners]
     rival = worker.enlist_compiler(problem, caches)  # which finds what the script chose
     trials = worker.measure(problem, builds, RACE_ROUNDS)
     ours, best = trials[0], trials[-1]

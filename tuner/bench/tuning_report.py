@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import pandas as pd
 
 from tuner.bench.tuning import RECORDED, SWEEP_TRIALS, Duel, Pace, Tuning
-from tuner.report.markdown import Blocks, code, speed_text, table, tally, time_text
+from tuner.report.markdown import Blocks, code, save_csv, speed_text, table, tally, time_text
 from tuner.runner import RACE_ROUNDS
 from tuner.trial import COMPILE_MODE
 
@@ -37,7 +37,7 @@ def section(tuning: Tuning, folder: Path) -> Blocks:
     yield f"**{standing(tuning)}**"
     if not tuning.duels:
         return
-    pd.DataFrame(map(_figures, tuning.duels)).to_csv(folder / "tuning.csv", index=False, float_format="%.6g")
+    save_csv(pd.DataFrame(map(_figures, tuning.duels)), folder / "tuning.csv")
     yield (
         "Each time is one whole process on empty caches, imports included: `python -m tuner --quick`, and a script "
         f'that makes two tensors and calls `torch.compile(mode="{COMPILE_MODE}", dynamic=False)` of their product.'

@@ -6,7 +6,7 @@ from cute_gemm.families import FAMILIES
 from tuner.options import Mode
 from tuner.report.answer import answer
 from tuner.report.counters import counters
-from tuner.report.markdown import Blocks
+from tuner.report.markdown import Blocks, save_csv, save_report
 from tuner.report.method import failures, method
 from tuner.report.searches import cost_model, finalists
 from tuner.result import Result
@@ -16,10 +16,10 @@ def write_report(result: Result) -> None:
     for name in ("overview", *(f"{family}-*" for family in FAMILIES)):
         for picture in result.folder.glob(f"{name}.png"):  # an earlier report's
             picture.unlink()
-    result.trials.to_csv(result.folder / "trials.csv", index=False, float_format="%.6g")
+    save_csv(result.trials, result.folder / "trials.csv")
     sections = (answer, *_findings(result), counters, failures, method)
     blocks = [block for section in sections for block in section(result)]
-    (result.folder / "report.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+    save_report(blocks, result.folder)
 
 
 def _findings(result: Result) -> list[Callable[[Result], Blocks]]:

@@ -4,7 +4,7 @@ import pandas as pd
 
 from tuner.counters.comparison import compare
 from tuner.counters.ncu import MISLEADING_METRIC
-from tuner.report.markdown import Blocks, code, counted, table
+from tuner.report.markdown import Blocks, code, counted, save_csv, table
 from tuner.result import Result
 
 
@@ -14,7 +14,7 @@ def counters(result: Result) -> Blocks:
         csv.unlink(missing_ok=True)  # an earlier report's, which this one does not describe
         return
     rows = compare(result.counters, result.problem)
-    rows.to_csv(csv, index=False, float_format="%.6g")
+    save_csv(rows, csv)
     yield "## Predicted against counted wavefronts"
     if result.counters.unavailable:
         yield f"**Nothing was counted:** {code(result.counters.unavailable)}. The table has the predictions alone."

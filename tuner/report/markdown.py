@@ -1,8 +1,10 @@
-"""Markdown's small parts."""
+"""A report's small parts, and its two kinds of file."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
+import pandas as pd
 from tabulate import tabulate
 
 from tuner.trial import Timing, Trial
@@ -66,3 +68,12 @@ def static_figures(trial: Trial) -> dict[str, object]:
         "Blocks an SM": trial.blocks_per_sm,
         "Occupancy": f"{trial.occupancy:.1%}",
     }
+
+
+def save_report(blocks: Blocks, folder: Path) -> Path:
+    (path := folder / "report.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+    return path
+
+
+def save_csv(rows: pd.DataFrame, path: Path) -> None:
+    rows.to_csv(path, index=False, float_format="%.6g")

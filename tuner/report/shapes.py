@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import geometric_mean
 
-from tuner.report.markdown import code, counted, listing, speed_text, table, time_text
+from tuner.report.markdown import code, counted, listing, save_csv, save_report, speed_text, table, time_text
 from tuner.summary import Outcome, Summary
 
 FORMULA = r"^(?=[=+\-@\t\r])"  # how a spreadsheet knows one
@@ -21,14 +21,14 @@ def standing(summary: Summary) -> str:
 def write_summary(summary: Summary) -> None:
     rows = summary.table
     rows["name"] = rows["name"].str.replace(FORMULA, "'", regex=True)
-    rows.to_csv(summary.folder / "summary.csv", index=False, float_format="%.6g")
+    save_csv(rows, summary.folder / "summary.csv")
     blocks = [
         f"# The shapes of {code(summary.source)}, for {summary.gpu}",
         f"**{standing(summary)}**",
         table([_row(outcome) for outcome in summary.outcomes]),
         "Each shape's report has its method. [summary.csv](summary.csv) has these figures.",
     ]
-    (summary.folder / "report.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+    save_report(blocks, summary.folder)
 
 
 def _row(outcome: Outcome) -> dict[str, object]:
