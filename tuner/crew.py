@@ -62,7 +62,7 @@ def _load_compiler() -> None:
 
 
 def _load_torch() -> None:
-    gc.disable()  # an import makes no garbage, and looking for it takes a fifth of the time
+    gc.disable()  # an import makes many objects and no garbage
     try:
         threading.Thread(target=_open_context).start()
         import_module("tuner.measure.rig")

@@ -27,7 +27,7 @@ T = TypeVar("T")
 START_SECONDS = 300
 COMPILE_SECONDS = 300  # torch.compile builds and times dozens of Triton kernels
 BASE_SECONDS = 30
-MAX_LOADS = 700  # configs in one process, since the driver keeps over a megabyte for each
+MAX_LOADS = 700  # configs in one process, since no kernel is ever unloaded
 FAILURES = (CudaError, WorkerDiedError, TimeoutError)
 SLOWEST = 200  # times the hardware's limit; slower than that counts as a hang
 
