@@ -1,11 +1,12 @@
-"""`python -m cute_gemm`: the study commands, export and doctor. Each imports only what it needs."""
+"""`python -m cute_gemm`: the study commands, export, nf4 and doctor. Each imports only what it needs."""
 
 import json
 import signal
 import sys
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from cute_gemm.cli import Parser, exit_status
@@ -13,7 +14,7 @@ from cute_gemm.errors import UsageError
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.notation import parse_layout
 from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
-from cute_gemm.problem import DTYPES, LAYOUTS, Form, parse_extents
+from cute_gemm.problem import DTYPES, GROUP, LAYOUTS, Form, parse_extents
 from cute_gemm.study.accumulator import DEPTHS, explain_accumulator
 from cute_gemm.study.answer import Answer
 from cute_gemm.study.permutation import explain_permutation
@@ -21,6 +22,7 @@ from cute_gemm.study.shared_tile import ACCESS_BYTES, DTYPE_BYTES, MATRIX_ACCESS
 from cute_gemm.study.swizzles import explain_swizzles
 
 PICTURE_FORMATS = (".png", ".svg", ".pdf")
+MAX_LAUNCHES = 100_000
 
 
 def swizzle(options: Namespace) -> Answer:
@@ -72,16 +74,25 @@ def export(options: Namespace) -> int:
 
     config, (gpu, _) = parse_config(options.config), target_gpu(options.arch)
     form = Form(options.dtype, options.layout)
+    if not (declarations := FAMILIES[config.family].declarations):
+        raise UsageError(f"only the plain product's kernels can be exported, and not those of {config.family}")
     if reason := config.rejection(form, gpu):
         raise UsageError(reason)
     if options.cute:
-        text = FAMILIES[config.family].declarations(config, form)
+        text = declarations(config, form)
     else:
         text = standalone_source(config, form, gpu, options.output.name if options.output else "gemm.cu")
     if options.output:
         options.output.write_text(text, encoding="utf-8")
     else:
         print(text, end="")
+    return 0
+
+
+def nf4(options: Namespace) -> int:
+    from cute_gemm.nf4.command import convert
+
+    convert(options.weight_file, options.output_file, options.dtype, options.warmup, options.repeats, options.group)
     return 0
 
 
@@ -121,6 +132,12 @@ def count(text: str) -> int:
     """argparse names this function in its message: "invalid count value"."""
     if not 0 < int(text) < 10**9:
         raise ValueError(text)
+    return int(text)
+
+
+def _launches(least: int, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and least <= float(text) <= MAX_LAUNCHES):
+        raise ArgumentTypeError(f"expected a whole number from {least} to {MAX_LAUNCHES:,}, not {text!r}")
     return int(text)
 
 
@@ -194,6 +211,19 @@ def make_parser() -> Parser:
     command.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPES, help="default: %(default)s")
     command.add_argument("--layout", default="TN", type=str.upper, choices=LAYOUTS, help="default: %(default)s")
     command.add_argument("--arch", help="default: this machine's GPU, or sm_90")
+
+    command = add(nf4, "dequantise an NF4 file to a raw row-major matrix, and time the kernel if there is a GPU")
+    command.add_argument("weight_file", type=Path, metavar="WEIGHT_FILE")
+    command.add_argument("output_file", type=Path, metavar="OUTPUT_FILE")
+    command.add_argument("dtype", nargs="?", default="bf16", type=str.lower, choices=DTYPES, help="default: bf16")
+    for name, least, default in (("warmup", 0, 10), ("repeats", 1, 100)):
+        kind = partial(_launches, least)
+        command.add_argument(
+            name, nargs="?", default=default, type=kind, metavar=name.upper(), help="default: %(default)s"
+        )
+    command.add_argument(
+        "--group", default=GROUP, type=count, help="blocks under one group scale; default: %(default)s"
+    )
 
     command = add(doctor, "check that kernels can run here")
     command.add_argument("--json", action="store_true", help="print the findings as JSON")

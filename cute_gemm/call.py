@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from cute_gemm.problem import VECTOR, Form, Problem, layout_name
+from cute_gemm.problem import BLOCKSIZE, VECTOR, Form, Problem, layout_name, scale_run
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Call:
     batch: tuple[int, int] = (1, 1)  # inner and outer items
     addend: View | None = None  # (M, N)
     scaled: bool = False  # alpha is not 1
+    blocksize: int = 0  # where b is NF4; its view is then that of the matrix that it stands for
 
     @classmethod
     def dense(cls, problem: Problem) -> "Call":
@@ -57,10 +58,12 @@ class Call:
 
         m, n, k, form = problem.m, problem.n, problem.k, problem.form
         a, b = view(m, k, form.transposed("A")), view(n, k, form.transposed("B"))
-        return cls(problem.dtype, a, b, view(m, n), (problem.batch, 1))
+        return cls(problem.dtype, a, b, view(m, n), (problem.batch, 1), blocksize=BLOCKSIZE * (problem.op == "nf4"))
 
     @cached_property
     def problem(self) -> Problem:
+        if self.blocksize:
+            return Problem(self.c.rows, self.c.cols, self.a.cols, self.dtype, op="nf4")
         layout = layout_name(self.a.runs_down, self.b.runs_down)
         return Problem(self.c.rows, self.c.cols, self.a.cols, self.dtype, layout, prod(self.batch))
 
@@ -70,4 +73,5 @@ class Call:
             kind = "row" if self.scaled else "none"
         else:
             kind = "matrix" if self.addend.stride and self.addend.rows > 1 else "row"
-        return replace(self.problem.form, aligned=self.c.aligned, addend=kind)
+        run = scale_run(self.a.cols, self.blocksize) if self.blocksize else 0
+        return replace(self.problem.form, aligned=self.c.aligned, addend=kind, run=run)

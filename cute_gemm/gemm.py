@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import repeat
 from threading import Lock
 
 from cute_gemm.call import Call
 from cute_gemm.errors import CudaError, UsageError
 from cute_gemm.families import Config, kernel_source
-from cute_gemm.plan import PAD_ENTRY, PAD_SOURCE, Plan
+from cute_gemm.plan import Plan
 from cute_gemm.problem import Form
+from cute_gemm.runtime.arguments import Entry, Scales
 from cute_gemm.runtime.cache import compile_cached
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.driver import read_gpu
@@ -42,23 +44,32 @@ class Prepared:
         self._name, self._lock = f"{gemm.config.name} on {call.problem.label}", Lock()
         self.plan = plan = Plan(gemm.config, gemm.form, call, gemm.kernels[0].capacity)
         self.workspace_bytes = plan.workspace_bytes
+        dependent = gemm.config.entries[0].dependent
         steps = [
-            (kernel, grid, plan.launch.arguments) for kernel, grid in zip(gemm.kernels, plan.launch.grids, strict=True)
+            (copy_kernel(copy.source, copy.entry, gemm.device, dependent), copy.grid, copy.arguments)
+            for copy in plan.copies
         ]
-        if plan.pad_blocks:
-            pad = _pad_kernel(gemm.device, gemm.config.entries[0].dependent)
-            steps.insert(0, (pad, (plan.pad_blocks, 1), plan.paddings))
+        steps += zip(gemm.kernels, plan.launch.grids, repeat(plan.launch.arguments), strict=False)
         try:
             self._launches = Launches(gemm.device, steps, plan.launch.mappings)
         except CudaError as error:
             raise CudaError(f"{self._name}: {error}") from None
 
     def __call__(
-        self, a: int, b: int, c: int, addend: int, workspace: int, stream: int, alpha: float = 1, beta: float = 1
+        self,
+        a: int,
+        b: int,
+        c: int,
+        addend: int,
+        workspace: int,
+        stream: int,
+        alpha: float = 1,
+        beta: float = 1,
+        scales: Scales | None = None,
     ) -> None:
-        """`workspace` points at `workspace_bytes`, which need no initial value."""
+        """`workspace` points at `workspace_bytes`, which need no initial value. With `scales`, `b` is NF4 codes."""
         with self._lock:  # threads share the arguments until the driver has copied them
-            self.plan.bind(a, b, c, addend, workspace, alpha, beta)
+            self.plan.bind(a, b, c, addend, workspace, alpha, beta, scales)
             try:
                 self._launches.enqueue(stream)
             except CudaError as error:
@@ -66,9 +77,9 @@ class Prepared:
 
 
 @cache
-def _pad_kernel(device: int, dependent: bool) -> Kernel:
-    cubin = compile_cached(PAD_SOURCE, read_gpu(device).target).cubin
-    return load_kernel(cubin, device, replace(PAD_ENTRY, dependent=dependent))
+def copy_kernel(source: str, entry: Entry, device: int, dependent: bool) -> Kernel:
+    cubin = compile_cached(source, read_gpu(device).target).cubin
+    return load_kernel(cubin, device, replace(entry, dependent=dependent))
 
 
 @cache

@@ -1,8 +1,9 @@
 """What is to be multiplied, apart from how."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import gcd
 
 from cute_gemm.errors import UsageError
 
@@ -10,7 +11,12 @@ DTYPES = ("fp16", "bf16")
 # BLAS's names. The first letter is T where A has K contiguous, the second N where B has.
 LAYOUTS = ("TN", "NN", "NT", "TT")
 ACCUMULATORS = ("fp32", "fp16")
+OPS = ("matmul", "nf4")
 ELEMENT_BYTES = 2
+CODES = 4  # of NF4, in the room of one element
+BLOCKSIZE = 64  # of the NF4 weights that the tuner times
+CHUNK = 32  # NF4 weights in a vector of codes, and the fewest that share a scale
+GROUP = 256  # blocks under one group scale, as in bitsandbytes
 VECTOR = 16 // ELEMENT_BYTES  # elements in the widest access a thread can make
 MAX_EXTENT = 2**31 - 2**18  # kernels count rows, columns and K in int32, the tiles past an edge included
 
@@ -31,6 +37,11 @@ def layout_name(a_transposed: bool, b_transposed: bool) -> str:
     return ("N" if a_transposed else "T") + ("T" if b_transposed else "N")
 
 
+def scale_run(k: int, blocksize: int) -> int:
+    """The NF4 weights of a row that are sure to share a scale: 64 or 32. Fewer are of no use, and count as 0."""
+    return gcd(k, blocksize, 2 * CHUNK) // CHUNK * CHUNK
+
+
 @dataclass(frozen=True)
 class Form:
     """What a kernel is compiled for, beside its config."""
@@ -39,6 +50,7 @@ class Form:
     layout: str = "TN"
     aligned: bool = True  # the rows of C start and end on 16 bytes
     addend: str = "none"  # or "row" or "matrix", with which alpha and beta apply too
+    run: int = 0  # `scale_run`, where B is NF4
 
     def transposed(self, operand: str) -> bool:
         """Whether A has M contiguous, or B has N."""
@@ -55,12 +67,17 @@ class Problem:
     dtype: str = "fp16"
     layout: str = "TN"
     batch: int = 1
+    op: str = "matmul"  # under "nf4", B is 4-bit weights
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise UsageError(f"dtype must be {' or '.join(DTYPES)}, not {self.dtype!r}")
         if self.layout not in LAYOUTS:
             raise UsageError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
+        if self.op not in OPS:
+            raise UsageError(f"op must be {' or '.join(OPS)}, not {self.op!r}")
+        if self.op == "nf4" and (self.layout, self.batch) != ("TN", 1):
+            raise UsageError("an NF4 weight is one matrix with K contiguous, so nf4 takes no layout or batch")
         for axis, extent in (("M", self.m), ("N", self.n), ("K", self.k), ("the batch", self.batch)):
             if not isinstance(extent, int) or not 1 <= extent <= MAX_EXTENT:
                 raise UsageError(f"{axis} must be a whole number from 1 to {MAX_EXTENT:,}, not {extent!r}")
@@ -70,7 +87,13 @@ class Problem:
         """For dense tensors. A single row lies the same either way, and counts as not transposed."""
         given = Form(layout=self.layout)
         layout = layout_name(given.transposed("A") and self.m > 1, given.transposed("B") and self.n > 1)
-        return Form(self.dtype, layout, aligned=self.n % VECTOR == 0)
+        run = scale_run(self.k, BLOCKSIZE) if self.op == "nf4" else 0
+        return Form(self.dtype, layout, aligned=self.n % VECTOR == 0, run=run)
+
+    @property
+    def dense(self) -> "Problem":
+        """The plain product of the same sizes."""
+        return self if self.op == "matmul" else replace(self, op="matmul")
 
     @property
     def shape(self) -> str:
@@ -87,7 +110,8 @@ class Problem:
 
     @property
     def _unusual(self) -> list[str]:
-        return [self.layout] * (self.layout != "TN") + [f"batch {self.batch}"] * (self.batch > 1)
+        storage = [self.layout] * (self.layout != "TN") + [f"batch {self.batch}"] * (self.batch > 1)
+        return storage + [self.op] * (self.op != "matmul")
 
     @property
     def flops(self) -> int:
@@ -96,7 +120,13 @@ class Problem:
     @property
     def bytes(self) -> int:
         """The least traffic: each operand read once, the result written once."""
-        return ELEMENT_BYTES * self.batch * (self.m * self.k + self.n * self.k + self.m * self.n)
+        return self.batch * (ELEMENT_BYTES * self.m * (self.k + self.n) + self.b_bytes)
+
+    @property
+    def b_bytes(self) -> int:
+        """Of one item. NF4 has a byte for each block's scale."""
+        count = self.n * self.k
+        return -(-count // 2) + count // BLOCKSIZE if self.op == "nf4" else ELEMENT_BYTES * count
 
     def __str__(self) -> str:
         return f"{self.label} {self.dtype}"

@@ -78,10 +78,10 @@ class EarlyBias {
 
 // Elsewhere it is at least brought into L2.
 template <class C, class Element>
-CUTE_DEVICE void prefetch_bias(Operands<Element> const& args, Corner corner) {
+CUTE_DEVICE void prefetch_bias(Operands<Element> const& args, Corner corner, int cols = C::Cols) {
   if constexpr (C::Kind == Addend::Row) {
     int col = threadIdx.x % 32 * 16;  // a sector a lane
-    if (col < C::Cols && corner.col + col < args.addend.cols) {
+    if (col < cols && corner.col + col < args.addend.cols) {
       prefetch_into_l2(args.addend.row(corner.item, 0) + corner.col + col);
     }
   }

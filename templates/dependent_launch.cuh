@@ -23,9 +23,11 @@ CUTE_DEVICE void admit_next_kernel() {
 
 CUTE_DEVICE void prefetch_into_l2(void const* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// A run of whole 16-byte vectors, by TMA.
+// A run of whole 16-byte vectors, by TMA where there is one.
 CUTE_DEVICE void prefetch_into_l2(void const* address, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
 }
 
 }  // namespace cute_gemm

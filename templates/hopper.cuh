@@ -10,6 +10,7 @@
 // one warpgroup's rows of wgmma's operands to the next one's. For each operand it has:
 //   Start        where its tile begins in a slot
 //   Transposed   whether its rows, and not K, are contiguous; wgmma reads either
+//   Packing      the values in one of its 16-bit elements
 //   Span, Mode   the elements of a box's row, and the swizzle that spans them
 //   Shared       (row, k) -> offset in its tile, before the swizzle, which TMA and wgmma both apply
 #pragma once
@@ -38,7 +39,7 @@ class Reader {
  public:
   CUTE_DEVICE Reader(Arguments<typename Config::Element> const& args, Work<Config> const& work,
                      SharedStorage<Config>& shared, unsigned warpgroup)
-      : shared_(shared), first_slot_(shared.slot(0), warpgroup), warpgroup_(warpgroup), k_tiles_(args.k_tiles),
+      : shared_(shared), feed_(shared, warpgroup), warpgroup_(warpgroup), k_tiles_(args.k_tiles),
         first_peer_(Config::Split ? work.deep : 0), peers_(pinned(args.cluster.peers())) {}
 
   // One tile of C, from the next slots. `meanwhile` runs in the shadow of each K tile's MMAs.
@@ -49,9 +50,9 @@ class Reader {
     CUTE_NO_UNROLL
     do {
       shared_.full[read_.slot].wait(read_.parity);
-      sums.multiply(first_slot_, read_.slot, first);
-      warpgroup_wait<1>();  // this K tile keeps the tensor cores busy, and the one before has been read
-      if (!first) shared_.release(previous_, first_peer_, peers_);
+      feed_.multiply(sums.tCrC, read_.slot, first, [&] {
+        if (!first) shared_.release(previous_, first_peer_, peers_);
+      });
       meanwhile();
       previous_ = read_.slot, first = false;
       ++read_;
@@ -65,7 +66,7 @@ class Reader {
 
  private:
   SharedStorage<Config>& shared_;
-  Descriptors<Config> first_slot_;
+  typename Config::Feed feed_;
   Cursor<Config::Stages> read_;
   unsigned warpgroup_, previous_ = 0;
   int k_tiles_;
@@ -115,8 +116,10 @@ template <class Config>
 CUTE_DEVICE void hopper_gemm(Arguments<typename Config::Element> const& args) {
   static_assert(sizeof(SharedStorage<Config>) == Config::SharedBytes, "Python counts shared memory otherwise");
   extern __shared__ __align__(1024) char shared_memory[];
-  auto& shared =
-      *static_cast<SharedStorage<Config>*>(__cvta_shared_to_generic(pinned(cast_smem_ptr_to_uint(shared_memory))));
+  unsigned address = cast_smem_ptr_to_uint(shared_memory);
+  // Beside helper warps, a pinned address has ptxas work out wgmma's descriptors in every lane.
+  if constexpr (Config::Helpers == 0) address = pinned(address);
+  auto& shared = *static_cast<SharedStorage<Config>*>(__cvta_shared_to_generic(address));
 
   unsigned warp = pinned(threadIdx.x / 32);
   constexpr int ProducerWarp = 4 * Config::Consumers;
@@ -127,13 +130,15 @@ CUTE_DEVICE void hopper_gemm(Arguments<typename Config::Element> const& args) {
   shared.initialize(args.cluster.peers());
 
   // Three warpgroups start with 168 registers a thread. The consumers can have only what the producers give up.
-  constexpr bool Lends = Config::Threads == 3 * 128;
   if (warp >= ProducerWarp) {
-    if constexpr (Lends) cutlass::arch::warpgroup_reg_dealloc<40>();
+    if constexpr (Config::Lends) cutlass::arch::warpgroup_reg_dealloc<40>();
     if (warp == ProducerWarp && elect_one_sync()) produce<Config, true>(args, shared);
     if (warp == ProducerWarp + 1 && elect_one_sync()) produce<Config, false>(args, shared);
+    if constexpr (Config::Helpers > 0) {
+      if (warp >= ProducerWarp + 2) Config::Feed::help(args, shared, threadIdx.x - 32 * (ProducerWarp + 2));
+    }
   } else {
-    if constexpr (Lends) cutlass::arch::warpgroup_reg_alloc<232>();
+    if constexpr (Config::Lends) cutlass::arch::warpgroup_reg_alloc<232>();
     consume<Config>(args, shared, warp / 4);
   }
 }

@@ -18,6 +18,7 @@ class Boxes {
   using Element = typename Config::Element;
   using Operand = conditional_t<IsA, typename Config::A, typename Config::B>;
   static constexpr int Rows = IsA ? Config::TileM : Config::TileN, Span = Operand::Span;
+  static constexpr int Depth = Config::TileK / Operand::Packing;
 
  public:
   CUTE_DEVICE Boxes(Arguments<Element> const& args, Work<Config> const& work, Corner corner)
@@ -44,7 +45,7 @@ class Boxes {
   }
 
   CUTE_DEVICE void load(int k, Element* slot, Barrier& full) const {
-    full.arrive_and_expect_tx(inside_ * Config::TileK * sizeof(Element));  // the peers' shares too
+    full.arrive_and_expect_tx(inside_ * Depth * sizeof(Element));  // the peers' shares too
     auto* barrier = reinterpret_cast<uint64_t*>(&full);
     Element* tile = slot + Operand::Start;
     if (multicasts_) {
@@ -76,8 +77,8 @@ class Boxes {
       }
     } else if (top_ < inside_) {
       CUTE_UNROLL
-      for (int col = 0; col < Config::TileK; col += Span) {
-        visit(maps_, shared(top_, col), k + col, row_ + top_, item_.inner, item_.outer);
+      for (int col = 0; col < Depth; col += Span) {
+        visit(maps_, shared(top_, col), k / Operand::Packing + col, row_ + top_, item_.inner, item_.outer);
       }
     }
   }
@@ -109,27 +110,23 @@ template <class Config, bool IsA>
 CUTE_DEVICE void produce(Arguments<typename Config::Element> const& args, SharedStorage<Config>& shared) {
   constexpr int Lead = 8;  // K tiles
   Work<Config> work(args, blockIdx.x);
-
-  // The blocks of a cluster take a run of K each. Slices take turns within it: there can be many,
-  // and then the pieces that they ask of a row at one time are neighbours in DRAM.
-  int k_step = Config::Split ? args.slices * Config::TileK : Config::TileK, k_tiles = args.k_tiles;
-  int k_begin = Config::Split ? work.deep * k_tiles * k_step + blockIdx.y * Config::TileK : 0;
-  int k_end = k_begin + k_tiles * k_step;
+  Depths<Config> depths(args, work);
+  int k_tiles = args.k_tiles;
 
   Cursor<Config::Stages> write;
   for (unsigned place = work.first; place < work.order.count; place += work.step) {
     Boxes<Config, IsA> boxes(args, work, work[place]);
     // Any earlier, and what the next kernel prefetches could leave the L2 before it is used.
     bool admits = IsA && place + work.step >= work.order.count;
-    int admit_at = admits ? k_end - cute::min(Lead, k_tiles) * k_step : -1;
+    int admit_at = admits ? depths.end - cute::min(Lead, k_tiles) * depths.step : -1;
     if (place == work.first) {
       // Memory idles while the previous kernel drains. But a prefetch holds up TMA as long as a load does.
       CUTE_NO_UNROLL
-      for (int i = 0; i < cute::min(args.prefetch, k_tiles); ++i) boxes.prefetch(k_begin + i * k_step);
+      for (int i = 0; i < cute::min(args.prefetch, k_tiles); ++i) boxes.prefetch(depths.begin + i * depths.step);
       wait_for_previous_kernel();  // the consumers' stores follow our loads, so they need no wait of their own
     }
     CUTE_NO_UNROLL  // a producer may have only 40 registers
-    for (int k = k_begin; k < k_end; k += k_step, ++write) {
+    for (int k = depths.begin; k < depths.end; k += depths.step, ++write) {
       shared.empty[write.slot].wait(write.parity ^ 1);  // the first lap passes at once
       boxes.load(k, shared.slot(write.slot), shared.full[write.slot]);
       if (IsA && k == admit_at) admit_next_kernel();

@@ -46,37 +46,51 @@ class Descriptor {
   uint32_t low_;
 };
 
-template <class Config>
-struct Descriptors {
-  Descriptor<Config, conditional_t<Config::Swapped, typename Config::B, typename Config::A>> left;
-  Descriptor<Config, conditional_t<Config::Swapped, typename Config::A, typename Config::B>> right;
-
-  CUTE_DEVICE Descriptors(typename Config::Element const* slot, unsigned warpgroup)
-      : left(slot, warpgroup * Config::LeftStep), right(slot, warpgroup * Config::RightStep) {}
-};
-
-template <class Mma, size_t... I>
-CUTE_DEVICE void wgmma(uint64_t left, uint64_t right, float* sums, bool add, index_sequence<I...>) {
-  Mma::fma(left, right, sums[I]..., SM90::GMMA::ScaleOut(add));
+template <class Mma, size_t... I, class... Operands>
+CUTE_DEVICE void wgmma(index_sequence<I...>, float* sums, bool add, Operands... operands) {
+  Mma::fma(operands..., sums[I]..., SM90::GMMA::ScaleOut(add));
 }
 
-// A warpgroup's accumulators.
-template <class Config>
-struct Sums {
-  static constexpr int PerMma = sizeof(typename Config::Mma::CRegisters) / sizeof(float);
-  float tCrC[Config::Atoms * PerMma];  // (MMA, MMA along the left operand's rows)
+template <class Mma>
+constexpr int SumsPerMma = sizeof(typename Mma::CRegisters) / sizeof(float);
 
-  // Starts one K tile's MMAs as one group. A tile's first overwrites the sums.
-  CUTE_DEVICE void multiply(Descriptors<Config> const& ring, unsigned slot, bool first) {
+// The left operand is a descriptor or four registers, and the right one a descriptor.
+template <class Mma, class... Operands>
+CUTE_DEVICE void wgmma(float* tCrC, int atom, bool add, Operands... operands) {
+  wgmma<Mma>(make_index_sequence<SumsPerMma<Mma>>{}, tCrC + atom * SumsPerMma<Mma>, add, operands...);
+}
+
+// A feed takes a slot's operands to wgmma. This one leaves both in shared memory; nf4.cuh has another.
+template <class Config>
+class SharedFeed {
+ public:
+  CUTE_DEVICE SharedFeed(SharedStorage<Config>& shared, unsigned warpgroup)
+      : left_(shared.slot(0), warpgroup * Config::LeftStep), right_(shared.slot(0), warpgroup * Config::RightStep) {}
+
+  // Starts one K tile's MMAs, of which a tile's first overwrite the sums. Calls `release` once the K tile before
+  // has been read.
+  template <class Release>
+  CUTE_DEVICE void multiply(float* tCrC, unsigned slot, bool first, Release release) const {
     warpgroup_arrive();
     CUTE_UNROLL
     for (int i = 0; i < Config::Atoms * Config::TileK / 16; ++i) {
       int atom = i % Config::Atoms, k = i / Config::Atoms * 16;
-      wgmma<typename Config::Mma>(ring.left(slot, 64 * atom, k), ring.right(slot, 0, k), tCrC + atom * PerMma,
-                                  k > 0 || !first, make_index_sequence<PerMma>{});
+      wgmma<typename Config::Mma>(tCrC, atom, k > 0 || !first, left_(slot, 64 * atom, k), right_(slot, 0, k));
     }
     warpgroup_commit_batch();
+    warpgroup_wait<1>();  // this K tile keeps the tensor cores busy
+    release();
   }
+
+ private:
+  Descriptor<Config, conditional_t<Config::Swapped, typename Config::B, typename Config::A>> left_;
+  Descriptor<Config, conditional_t<Config::Swapped, typename Config::A, typename Config::B>> right_;
+};
+
+// A warpgroup's accumulators.
+template <class Config>
+struct Sums {
+  float tCrC[Config::Atoms * SumsPerMma<typename Config::Mma>];  // (MMA, MMA along the left operand's rows)
 
   CUTE_DEVICE void wait_for_all() {
     warpgroup_wait<0>();

@@ -33,17 +33,33 @@ CUTE_DEVICE void store_split(float const* tCrC, Quad* ring, Arguments<typename C
 
     // Each block adds up its own share of the tile, in whole warps.
     int share = (Quads / 32 + parts - 1) / args.cluster.k * 32, end = cute::min(Quads, int(work.rank + 1) * share);
-    CUTE_NO_UNROLL
-    for (int quad = work.rank * share + threadIdx.x; quad < end; quad += Threads) {
-      auto part = [&](int rank) {
-        return load_quad(static_cast<Quad const*>(__cluster_map_shared_rank(ring + quad, rank)));
-      };
-      Quad total = parts == 2 ? add_parts<2>(2, part) : add_parts<4>(parts, part);
+    auto total = [&](auto in_flight, int count, int quad) {
+      return add_parts<decltype(in_flight)::value>(count, [&](int rank) {
+        return load_one(static_cast<Quad const*>(__cluster_map_shared_rank(ring + quad, rank)));
+      });
+    };
+    auto deliver = [&](Quad sums, int quad) {
       if (args.slices == 1) {
-        store_total<typename Config::C>(total, args.operands, corner, quad);
+        store_total<typename Config::C>(sums, args.operands, corner, quad);
       } else {
-        store_vector(total, slice + quad);
+        store_vector(sums, slice + quad);
       }
+    };
+    // Two parts are too few loads to hide the way to another SM, so a thread takes several quads at a time.
+    constexpr int Batch = Quads / Threads % 8 == 0 ? 4 : Quads / Threads % 4 == 0 ? 2 : 1;
+    int first = work.rank * share + threadIdx.x;
+    if (parts == 2) {
+      CUTE_NO_UNROLL
+      for (; first < end; first += Batch * Threads) {
+        Quad totals[Batch];
+        CUTE_UNROLL
+        for (int i = 0; i < Batch; ++i) totals[i] = total(_2{}, 2, first + i * Threads);
+        CUTE_UNROLL
+        for (int i = 0; i < Batch; ++i) deliver(totals[i], first + i * Threads);
+      }
+    } else {
+      CUTE_NO_UNROLL
+      for (; first < end; first += Threads) deliver(total(_4{}, parts, first), first);
     }
     cluster_arrive_relaxed();
     cluster_wait();  // no block may leave while another reads its shared memory
@@ -62,7 +78,7 @@ CUTE_DEVICE void add_slices(Arguments<typename Config::Element> const& args) {
 
     admit_next_kernel();  // it will wait for this one, which waits for the first
     wait_for_previous_kernel();
-    Quad total = add_parts<16>(args.slices, [&](int64_t i) { return load_quad(first + i * gridDim.x * Quads); });
+    Quad total = add_parts<16>(args.slices, [&](int64_t i) { return load_one(first + i * gridDim.x * Quads); });
     store_total<typename Config::C>(total, args.operands, corner, quad);
   }
 }

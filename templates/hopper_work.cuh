@@ -46,4 +46,16 @@ struct Work {
   }
 };
 
+// Where a block's K tiles start. The blocks of a cluster take a run of K each. Slices take turns within it:
+// there can be many, and then the pieces that they ask of a row at one time are neighbours in DRAM.
+template <class Config>
+struct Depths {
+  int const step, begin, end;
+
+  CUTE_DEVICE Depths(Arguments<typename Config::Element> const& args, Work<Config> const& work)
+      : step(Config::Split ? args.slices * Config::TileK : Config::TileK),
+        begin(Config::Split ? work.deep * args.k_tiles * step + blockIdx.y * Config::TileK : 0),
+        end(begin + args.k_tiles * step) {}
+};
+
 }  // namespace cute_gemm

@@ -14,11 +14,10 @@
 #pragma once
 
 #include <cute/arch/copy_sm75.hpp>
-#include <cute/arch/copy_sm80.hpp>
 #include <cute/arch/mma_sm80.hpp>
 
+#include "async_copy.cuh"
 #include "epilogue.cuh"
-#include "partition.cuh"
 
 namespace cute_gemm {
 
@@ -29,15 +28,7 @@ class Window {
   CUTE_DEVICE Window(Matrix<Element const> const& matrix, int row, Item item)
       : from_(matrix, Operand::Transposed ? Corner{0, row, item} : Corner{row, 0, item}) {}
 
-  CUTE_DEVICE void copy(Element* slot) const {
-    CUTE_UNROLL
-    for (int v = 0; v < Operand::FromGlobal::Count; ++v) {
-      auto& target = *reinterpret_cast<uint128_t*>(to_(slot + Operand::Start, v));
-      // Outside the matrix this reads nothing and writes zeros, which add nothing to a sum.
-      SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint128_t>::copy(*reinterpret_cast<uint128_t const*>(from_(v)), target,
-                                                       from_.contains(v));
-    }
-  }
+  CUTE_DEVICE void copy(Element* slot) const { copy_async(from_, to_, slot + Operand::Start); }
 
   CUTE_DEVICE void advance() { Operand::Transposed ? from_.move_down(TileK) : from_.move_right(); }
 

@@ -18,6 +18,14 @@ struct Matrix {
   }
 };
 
+// Of NF4 weights, which are counted in chunks of 32: no block's boundary cuts one. A chunk's scale is
+// table[codes[chunk >> shift]] * factors[chunk / group] + table[256]. Single quantisation has a table of ones.
+struct Scales {
+  uint8_t const* codes;
+  float const *factors, *table;
+  unsigned shift, group_multiplier, group_shift;
+};
+
 template <class Element>
 struct Operands {
   Matrix<Element const> a;       // (M, K), or (K, M) if transposed
@@ -28,6 +36,7 @@ struct Operands {
   TileOrder order;
   float alpha, beta;
   int k;
+  Scales scales;  // where B is NF4
 };
 
 }  // namespace cute_gemm

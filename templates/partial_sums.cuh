@@ -36,10 +36,4 @@ CUTE_DEVICE void store_total(Quad total, Operands<Element> const& args, Corner c
 
 CUTE_DEVICE Quad quad_of(float const* sums) { return {sums[0], sums[1], sums[2], sums[3]}; }
 
-CUTE_DEVICE Quad load_quad(Quad const* from) {
-  Quad quad;
-  UniversalCopy<Quad>::copy(*from, quad);
-  return quad;
-}
-
 }  // namespace cute_gemm

@@ -94,7 +94,7 @@ CUTE_DEVICE void tiny_gemm(Operands<typename Config::Element> args) {
   }
   __syncthreads();  // every warp's part is in place
   for (int quad = threadIdx.x; quad < Quads; quad += Config::Threads) {
-    Quad total = add_parts<cute::min(Warps, 8)>(Warps, [&](int i) { return load_quad(parts + quad + i * Quads); });
+    Quad total = add_parts<cute::min(Warps, 8)>(Warps, [&](int i) { return load_one(parts + quad + i * Quads); });
     store_total<typename Config::C>(total, args, corner, quad);
   }
 }

@@ -10,11 +10,22 @@ using namespace cute;
 template <class Element, int Width>
 using Vector = uint_bit_t<Width * sizeof_bits_v<Element>>;
 
+template <class T>
+CUTE_DEVICE T load_one(T const* from) {
+  T value;
+  UniversalCopy<T>::copy(*from, value);
+  return value;
+}
+
 template <int Width, class Element>
 CUTE_DEVICE Vector<Element, Width> load_vector(Element const* from) {
-  Vector<Element, Width> vector;
-  UniversalCopy<decltype(vector)>::copy(*reinterpret_cast<decltype(vector) const*>(from), vector);
-  return vector;
+  return load_one(reinterpret_cast<Vector<Element, Width> const*>(from));
+}
+
+template <class T, int Count>
+CUTE_DEVICE void load_into(T (&registers)[Count], void const* from) {
+  auto vector = load_vector<Count>(static_cast<T const*>(from));
+  memcpy(registers, &vector, sizeof(vector));
 }
 
 template <class Packed, class Element>

@@ -85,7 +85,8 @@ HALF_SUMS = [
     "multistage_128x128x64_w2x2_s2_p32x2.4.2.4:1.8.32.2x16_aB3M3S3_bB3M3S3_cdirect_fp16sums",
 ]
 CONFIGS = [parse_config(name) for name in NAMES + HALF_SUMS]
-BY_FAMILY = {family: [config for config in CONFIGS if config.family == family] for family in FAMILIES}
+PLAIN_FAMILIES = [name for name, family in FAMILIES.items() if family.op == "matmul"]
+BY_FAMILY = {family: [config for config in CONFIGS if config.family == family] for family in PLAIN_FAMILIES}
 
 # Every layout, epilogue and alignment, on each path that it changes.
 FORMED = [
@@ -119,9 +120,9 @@ def for_slow_tools(config, shape):
     return min(m, 2 * config.tile[0] + 3), min(n, max(40, config.tile[1] + 8)), k
 
 
-def runnable(name):
+def runnable(name, form=None):
     """The config, if this machine's GPU has what it needs."""
     config = parse_config(name)
-    if reason := config.rejection(Form(), read_gpu(0)):
+    if reason := config.rejection(form or Form(), read_gpu(0)):
         pytest.skip(reason)
     return config

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from cute_gemm.cli import Parser, exit_status
-from cute_gemm.problem import ACCUMULATORS, DTYPES, LAYOUTS, Problem, parse_extents
+from cute_gemm.problem import ACCUMULATORS, DTYPES, LAYOUTS, OPS, Problem, parse_extents
 from tuner import defaults
 from tuner.bench.cases import GROUPS, read_groups
 from tuner.job import tune, tune_file
@@ -23,6 +23,13 @@ def add_storage_options(parser: _ActionsContainer) -> None:
         help="TN has K contiguous in A and B, as in F.linear; TT is two contiguous tensors; default: %(default)s",
     )
     parser.add_argument("--batch", default=1, type=int, metavar="N", help="products a launch; default: %(default)s")
+    parser.add_argument(
+        "--op",
+        default=Problem.op,
+        type=str.lower,
+        choices=OPS,
+        help="under nf4, B is 4-bit weights; default: %(default)s",
+    )
 
 
 def make_parser() -> Parser:
@@ -48,7 +55,7 @@ def make_parser() -> Parser:
         "Each option narrows the search and the one-factor rows, and leaves out the families that lack it.",
     )
     space.add_argument(
-        "--family", metavar="NAME", help="multistage, hopper or tiny; default: all that the GPU supports"
+        "--family", metavar="NAME", help="multistage, hopper, tiny, nf4 or nf4gemv; default: all that suit"
     )
     space.add_argument("--stages", default=(), metavar="3..5", help="a range, a list such as 3,5, or one count")
     for option, metavar, description in (
@@ -104,7 +111,7 @@ def bench(arguments: Sequence[str]) -> int:
         "groups",
         nargs="*",
         metavar="GROUP",
-        help=f"{', '.join(GROUPS)}; default without --shape: all but tuning",
+        help=f"{', '.join(GROUPS)}; default without --shape: all but nf4, nf4_other and tuning",
     )
     parser.add_argument("--shape", default=[], nargs="+", action="extend", metavar="MxNxK", help="cases of your own")
     add_storage_options(parser)
@@ -115,7 +122,7 @@ def bench(arguments: Sequence[str]) -> int:
     parser.add_argument("--out", default=defaults.OUT, type=Path, metavar="DIR", help="default: %(default)s")
     parser.add_argument("--recorded", type=Path, metavar="DIR", help="for tuning: an earlier run's exhaustive sweeps")
     options = parser.parse_args(arguments)
-    groups = read_groups(options.groups, options.shape, options.dtype, options.layout, options.batch)
+    groups = read_groups(options.groups, options.shape, options.dtype, options.layout, options.batch, options.op)
 
     from tuner.bench.report import summary
     from tuner.bench.run import benchmark
@@ -149,7 +156,7 @@ def sweep(arguments: Sequence[str]) -> int:
         return 0 if outcome.sound else 1
 
     m, n, k = parse_extents(defaults.SHAPE if shape is None else shape, "MxNxK")
-    result = tune(Problem(m, n, k, options.pop("dtype"), options.pop("layout"), options.pop("batch")), **options)
+    result = tune(Problem(m, n, k, *map(options.pop, ("dtype", "layout", "batch", "op"))), **options)
     from tuner.report.answer import summary
 
     print(summary(result))

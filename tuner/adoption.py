@@ -1,4 +1,4 @@
-"""Whether a sweep's winner becomes what `cute_gemm.matmul` runs with no config."""
+"""Whether a sweep's winner becomes what the torch functions run with no config."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,11 +24,12 @@ def adopt(
     `race` holds times from side by side. If they are those two's, they need not meet again.
     """
     present = winners.choose(problem, builder.gpu)
-    keeps = f"With no config, matmul keeps {present.name}"
+    caller = "With no config, " + ("nf4.linear" if problem.op == "nf4" else "matmul")
+    keeps = f"{caller} keeps {present.name}"
     if winner is None:
         return Adoption(f"{keeps}.")
     if winner.name == present.name:
-        return Adoption("With no config, matmul already uses this one.")
+        return Adoption(f"{caller} already uses this one.")
     if winner.accumulator != "fp32":
         return Adoption(f"{keeps}: {winner.accumulator} sums run only where they are asked for.")
 
@@ -46,4 +47,4 @@ def adopt(
     if not new.timing.beats(old.timing):
         return Adoption(f"{keeps}: side by side the winner took {times}, a {new.timing.verdict(old.timing)}.")
     winners.store(problem, builder.gpu, winner)
-    return Adoption(f"With no config, matmul now uses this one: side by side it took {times} for {present.name}.")
+    return Adoption(f"{caller} now uses this one: side by side it took {times} for {present.name}.")

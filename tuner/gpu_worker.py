@@ -53,11 +53,14 @@ def _measure(problem: Problem, builds: list[Built], rounds: int) -> list[Trial]:
         raise CudaError(_first_line(error)) from None
 
 
-def _enlist_compiler(problem: Problem, environment: Mapping[str, str]) -> Rival:
+def _enlist_rival(problem: Problem, environment: Mapping[str, str]) -> Rival:
     os.environ.update(environment)
     from tuner.measure.rig import rig
 
-    return rig(problem, DEVICE).stopwatch.enlist_compiler()
+    try:
+        return rig(problem, DEVICE).stopwatch.enlist_rival()
+    except SetupError as error:  # it is not installed, which is no reason to replace the worker
+        return Rival(failure=str(error))
 
 
 def _plainly(function: Callable[..., T], *arguments: Any) -> T:
@@ -112,11 +115,11 @@ class GpuWorker:
         together = iter(self.measure(problem, survivors, rounds) if survivors else [])
         return [next(together) if trial.ok else trial for trial in alone]
 
-    def enlist_compiler(self, problem: Problem, environment: Mapping[str, str] = {}) -> Rival:
-        """torch.compile joins this problem's races, until another problem or a fault clears the worker."""
+    def enlist_rival(self, problem: Problem, environment: Mapping[str, str] = {}) -> Rival:
+        """torch.compile or bitsandbytes joins this problem's races, until another problem or a fault ends that."""
         self.prepare(problem)
         try:
-            return self.run(_enlist_compiler, problem, environment, timeout=COMPILE_SECONDS)
+            return self.run(_enlist_rival, problem, environment, timeout=COMPILE_SECONDS)
         except CudaError as error:
             return Rival(failure=str(error))
 

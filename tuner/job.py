@@ -31,10 +31,16 @@ def tune(problem: Problem, *, devices: Devices = None, **options: Any) -> "Resul
 
 
 def tune_file(
-    path: str | Path, dtype: str = "fp16", layout: str = "TN", batch: int = 1, devices: Devices = None, **options: Any
+    path: str | Path,
+    dtype: str = "fp16",
+    layout: str = "TN",
+    batch: int = 1,
+    devices: Devices = None,
+    op: str = "matmul",
+    **options: Any,
 ) -> "Summary":
     """Does what `python -m tuner --shapes` does. `dtype`, `layout` and `batch` stand in for empty cells."""
-    rows = read_shapes(Path(path), Problem(1, 1, 1, dtype, layout, batch))
+    rows = read_shapes(Path(path), Problem(1, 1, 1, dtype, layout, batch, op))
     with _workshop(devices, options) as workshop:
         from tuner.many import tune_rows
 

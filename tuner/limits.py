@@ -31,7 +31,8 @@ def frame_extents(problem: Problem) -> tuple[int, int]:
 def require_memory(problem: Problem, gpu: Gpu) -> None:
     """For the timed sets, the check's operands and their plain, padded and fp32 copies, its frame and temporaries."""
     frame = ELEMENT_BYTES * prod(frame_extents(problem))
-    needed = (input_sets(problem, gpu) + 5) * problem.bytes + problem.batch * (frame + 8 * 4 * problem.m * problem.n)
+    held = problem.bytes + (0 if problem.op == "matmul" else problem.dense.b_bytes)  # cuBLAS has its own B
+    needed = (input_sets(problem, gpu) + 5) * held + problem.batch * (frame + 8 * 4 * problem.m * problem.n)
     if needed > gpu.memory_bytes:
         raise UsageError(
             f"checking {problem} takes {needed / 1e9:,.0f} GB; {gpu.name} has {gpu.memory_bytes / 1e9:.0f}"

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cute_gemm.errors import SetupError, UsageError
+from cute_gemm.problem import Problem
 from tuner.course import run_course
 from tuner.limits import require_memory
 from tuner.report.answer import headline
@@ -26,7 +27,8 @@ def tune_rows(workshop: Workshop, path: Path, rows: list[Row]) -> Summary:
         except UsageError as error:
             raise UsageError(f"{path}: line {row.line}: {error}") from None
     stem = re.sub(r"[^\w.]+", "-", path.stem)[:50]
-    folder = workshop.options.out / f"{workshop.card}-shapes-{stem}"
+    op = "" if rows[0].problem.op == Problem.op else f"-{rows[0].problem.op}"
+    folder = workshop.options.out / f"{workshop.card}-shapes{op}-{stem}"
     summary = Summary(path.name, workshop.gpu.name, [Outcome(row) for row in rows], folder)
 
     problems = list(dict.fromkeys(row.problem for row in rows))

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cute_gemm.errors import UsageError
-from cute_gemm.families import FAMILIES, Config, Space, default_config, estimate_us, family_named
+from cute_gemm.families import FAMILIES, Config, Space, default_config, estimate_us, families_for, family_named
 from cute_gemm.families.family import Family
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner.options import knob
+
+HOPELESS = 1.3  # times the best estimate
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space, *, sens
         return {(name, config.knobs.get(name)) for name in map(knob, space.pinned)}
 
     candidates, refused = [], []
-    for each in _families(family, space):
+    for each in _families(family, problem, space):
         offered = (each.sensible if sensible else each.candidates)(problem, gpu, space)
         reasons = {config: config.rejection(problem.form, gpu) for config in offered}
         if not (valid := [config for config, reason in reasons.items() if not reason]):
@@ -55,14 +57,23 @@ def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space, *, sens
     if not candidates:
         raise UsageError(f"no config fits these options: {refused[0].rejection(problem.form, gpu)}")
     candidates.sort(key=lambda configs: estimate_us(configs[0], problem, gpu))
+    # A family that needs the weights dequantised stays only where that may pay, or for a choice that no other has.
+    copying = [configs for configs in candidates if FAMILIES[configs[0].family].needs_copy(problem)]
+    served = {choice for configs in candidates if configs not in copying for c in configs for choice in choices(c)}
+    limit = HOPELESS * estimate_us(candidates[0][0], problem, gpu)
+    for configs in copying:
+        if estimate_us(configs[0], problem, gpu) > limit and all(choices(config) <= served for config in configs):
+            candidates.remove(configs)
     estimates = [estimate_us(configs[0], problem, gpu) for configs in candidates]
     untuned = [] if family or space.pinned else [default_config(problem, gpu)]
     return Offer(candidates, estimates, refused if space.pinned else [], untuned)
 
 
-def _families(name: str | None, space: Space) -> list[Family[Any]]:
+def _families(name: str | None, problem: Problem, space: Space) -> list[Family[Any]]:
     """Those that have every option that the user has set."""
-    asked = [family_named(name)] if name else list(FAMILIES.values())
+    asked = [family_named(name)] if name else families_for(problem)
+    if asked[0] not in families_for(problem):
+        raise UsageError(f"the family {name} needs --op {asked[0].op}")
     lacking = {family.name: [field for field in space.pinned if field not in family.options] for family in asked}
     if all(lacking.values()):
         raise UsageError(

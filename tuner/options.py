@@ -147,9 +147,10 @@ def knob(name: str) -> str:
 
 
 def storage_words(problem: Problem) -> list[str]:
-    """The options for a problem's layout and batch, where they are not the defaults."""
+    """The options for a problem's layout, batch and op, where they are not the defaults."""
     layout = ["--layout", problem.layout] * (problem.layout != Problem.layout)
-    return layout + ["--batch", str(problem.batch)] * (problem.batch != 1)
+    batch = ["--batch", str(problem.batch)] * (problem.batch != 1)
+    return layout + batch + ["--op", problem.op] * (problem.op != Problem.op)
 
 
 def problem_words(problem: Problem) -> list[str]:

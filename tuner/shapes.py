@@ -34,7 +34,7 @@ class Row:
 
 
 def read_shapes(path: Path, defaults: Problem) -> list[Row]:
-    """`defaults` gives the dtype, layout and batch of a row that has none."""
+    """`defaults` gives the dtype, layout and batch of a row that has none, and every row's op."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -126,7 +126,9 @@ def _row(line: int, header: list[str], cells: list[str], separator: str, default
     m, n, k = (_number(size, given[size], separator) for size in SIZES)
     dtype = given.get("dtype", defaults.dtype).lower().removeprefix("torch.")
     batch = _number("batch", given["batch"], separator) if "batch" in given else defaults.batch
-    problem = Problem(m, n, k, DTYPES.get(dtype, dtype), given.get("layout", defaults.layout).upper(), batch)
+    problem = Problem(
+        m, n, k, DTYPES.get(dtype, dtype), given.get("layout", defaults.layout).upper(), batch, defaults.op
+    )
     return Row(line, given.get("name", ""), problem)
 
 

@@ -11,10 +11,9 @@ from typing import Any, cast
 from cute_gemm.families import FAMILIES, Config, Space, estimate_us, kernel_source
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
-from tuner.offer import Offer
+from tuner.offer import HOPELESS, Offer
 
 LAUNCHES = 2  # of each kernel at first
-HOPELESS = 1.3  # times the best estimate
 
 kernel_of = lru_cache(maxsize=1024)(kernel_source)  # the GPU waits while launches are chosen
 

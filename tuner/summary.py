@@ -40,7 +40,7 @@ def _row(outcome: Outcome) -> dict[str, object]:
     ours, cublas = (best.timing.median, best.cublas.median) if best and best.cublas else [float("nan")] * 2
     return {
         "name": outcome.row.name,
-        **{column: getattr(problem, column) for column in ("m", "n", "k", "batch", "dtype", "layout")},
+        **{column: getattr(problem, column) for column in ("m", "n", "k", "batch", "dtype", "layout", "op")},
         "status": outcome.status,
         "config": best and best.config,
         "latency_us": ours,

@@ -37,7 +37,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Rival:
-    """What `torch.compile` made of a product, or why it made nothing."""
+    """What `torch.compile` or bitsandbytes made of a product, or why it made nothing."""
 
     contiguous: bool | None = None
     error: float | None = None
@@ -68,7 +68,8 @@ class Trial:
     bound_used: float | None = None
     latency: Timing | None = None
     cublas: Timing | None = None
-    compiled: Timing | None = None  # torch.compile's, where it was in the race
+    compiled: Timing | None = None  # the rival's, where it was in the race, and in its fastest form
+    rival_as_given: Timing | None = None  # on our very operands
 
     @property
     def ok(self) -> bool:

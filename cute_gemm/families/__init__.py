@@ -11,8 +11,11 @@ from cute_gemm.errors import UsageError
 from cute_gemm.families.family import Config, Family
 from cute_gemm.families.hopper import HOPPER
 from cute_gemm.families.multistage import MULTISTAGE
+from cute_gemm.families.nf4 import NF4
+from cute_gemm.families.nf4gemv import NF4_GEMV
+from cute_gemm.families.rules import dequantize_us
 from cute_gemm.families.space import Space
-from cute_gemm.families.stock import ANCHORS, MENU_ROWS, MENU_SIZE, Stock, menu
+from cute_gemm.families.stock import ANCHORS, FREE_NF4_ROWS, MENU_ROWS, MENU_SIZE, Stock, menu
 from cute_gemm.families.tiny import TINY
 from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
@@ -23,18 +26,23 @@ __all__ = [
     "Space",
     "default_config",
     "estimate_us",
+    "families_for",
     "family_named",
     "kernel_source",
     "parse_config",
 ]
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MULTISTAGE, HOPPER, TINY)}
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MULTISTAGE, HOPPER, TINY, NF4, NF4_GEMV)}
 
 
 def family_named(name: str) -> Family[Any]:
     if name not in FAMILIES:
         raise UsageError(f"no kernel family is called {name!r}; there are {', '.join(FAMILIES)}")
     return FAMILIES[name]
+
+
+def families_for(problem: Problem) -> list[Family[Any]]:
+    return [family for family in FAMILIES.values() if family.op in ("matmul", problem.op)]
 
 
 def parse_config(name: str) -> Config:
@@ -54,14 +62,20 @@ def default_config(problem: Problem, gpu: Gpu) -> Config:
     if not kernels:  # on a GPU that no family supports, a config is still wanted for its reason
         return next(MULTISTAGE.candidates(problem, gpu, Space()))
     times = np.hstack([stock.times[0] for stock in stocks])
-    allowed = _menu(replace(problem, m=MENU_ROWS), gpu) if problem.m <= MENU_ROWS else range(len(kernels))
+    from_menu = (FREE_NF4_ROWS if problem.op == "nf4" else 0) < problem.m <= MENU_ROWS
+    allowed = _menu(replace(problem, m=MENU_ROWS), gpu) if from_menu else range(len(kernels))
     stock, kernel = kernels[min(allowed, key=times.__getitem__)]
     config: Config = stock.config(0, kernel)
     return config
 
 
 def _stocks(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> list[Stock]:
-    return [stock for family in FAMILIES.values() if (stock := family.stock(problem, gpu, ms))]
+    stocks = ((family, family.stock(replace(problem, op=family.op), gpu, ms)) for family in families_for(problem))
+    return [replace(stock, times=stock.times + _copy_us(family, problem, gpu)) for family, stock in stocks if stock]
+
+
+def _copy_us(family: Family[Any], problem: Problem, gpu: Gpu) -> float:
+    return dequantize_us(problem, gpu) if family.needs_copy(problem) else 0
 
 
 @lru_cache(maxsize=1024)
@@ -72,7 +86,9 @@ def _menu(problem: Problem, gpu: Gpu) -> list[int]:
 
 
 def estimate_us(config: Config, problem: Problem, gpu: Gpu) -> float:
-    return FAMILIES[config.family].estimate_us(config, problem, gpu)
+    family = FAMILIES[config.family]
+    own = problem.dense if family.needs_copy(problem) else problem
+    return family.estimate_us(config, own, gpu) + _copy_us(family, problem, gpu)
 
 
 def kernel_source(config: Config, form: Form, gpu: Gpu) -> str:

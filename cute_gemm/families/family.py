@@ -68,7 +68,13 @@ class Family(Generic[C]):
     estimate_us: Callable[[C, Problem, Gpu], float]
     shared_accesses: Callable[[C, Problem], list[SharedAccess]]
     source: Callable[[C, Form, Gpu], str]
-    declarations: Callable[[C, Form], str]  # the config in CuTe's usual terms
-    launcher: Callable[[C, Form], str]  # an exported kernel's host side
     # The last argument is the number of blocks that the device holds at once.
     launch: Callable[[C, Problem, Form, Operands, int], Launch]
+    # For `export`, which only the plain product has: the config in CuTe's usual terms, and the kernel's host side.
+    declarations: Callable[[C, Form], str] | None = None
+    launcher: Callable[[C, Form], str] | None = None
+    op: str = "matmul"  # what its main loop is for
+
+    def needs_copy(self, problem: Problem) -> bool:
+        """Whether NF4 weights must first be dequantised for it."""
+        return self.op != problem.op

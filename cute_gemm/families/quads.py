@@ -17,6 +17,12 @@ def quad_members(form: Form, sums: Partition, cols: int) -> list[str]:
     return epilogue_members(form, cols, by_quad, registers, vectors)
 
 
+def swapped_mma_members(form: Form, rows: int, cols: int) -> list[str]:
+    """The same for a piece of C that is one warp's mma.sync results, transposed: their 16 rows are columns of C."""
+    lanes = Layout((4, 8), (2 * cols, 1))
+    return quad_members(form, Partition(lanes, Layout((2, 2, rows // 8, cols // 16), (cols, 8, 8 * cols, 16))), cols)
+
+
 def quad_accesses(quads: int, parts: int, *, remote: bool) -> list[SharedAccess]:
     """Each part is written to shared memory once and read once, by adjacent threads at adjacent quads."""
     adjacent = Partition(Layout(WARP, 4), Layout(quads // WARP, 4 * WARP), 4)

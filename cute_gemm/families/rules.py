@@ -25,6 +25,12 @@ def covering_tiles(problem: Problem, rows: int, cols: int) -> int:
     return problem.batch * ceil(problem.m / rows) * ceil(problem.n / cols)
 
 
+def mma_sync_rejection(dependent: bool, gpu: Gpu) -> str | None:
+    if gpu.capability < (least := 90 if dependent else 80):
+        return f"{'dependent launch' if dependent else 'this mma.sync'} needs sm_{least} or later, not {gpu.arch}"
+    return None
+
+
 def ring_rejection(stages: int, tile: tuple[int, ...], shared_bytes: int, gpu: Gpu) -> str | None:
     if stages not in STAGES:
         return f"stages must be from {STAGES[0]} to {STAGES[-1]}, not {stages}"
@@ -39,6 +45,11 @@ def ring_rejection(stages: int, tile: tuple[int, ...], shared_bytes: int, gpu: G
 def memory_us(problem: Problem, gpu: Gpu) -> float:
     """What the least traffic takes. DRAM delivers about nine tenths of its nominal rate."""
     return problem.bytes / (0.9e3 * gpu.bandwidth_gbs)
+
+
+def dequantize_us(problem: Problem, gpu: Gpu) -> float:
+    """What writing an NF4 B out in full adds to a product."""
+    return 1 + (problem.b_bytes + problem.dense.b_bytes) / (0.85e3 * gpu.bandwidth_gbs)
 
 
 def overlapped(*times: T, power: float = 3) -> T:

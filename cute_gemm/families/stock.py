@@ -10,6 +10,7 @@ from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
 MENU_ROWS = 4096  # every M up to this is served by one menu
+FREE_NF4_ROWS = 16  # but for these, which matter most in NF4, and whose choice hardly depends on M
 MENU_SIZE = 11  # the padding kernel makes a dozen
 # The Ms on which a menu is judged: one every 13%, and the powers of two that programs favour.
 ANCHORS = (*{8 * round(MENU_ROWS / 8 / 1.135**step) for step in range(50)}, *(2**bits for bits in range(13)))

@@ -35,6 +35,12 @@ def phase_wavefronts(addresses: Offsets, access_bytes: int) -> Offsets:
     return busiest
 
 
+def asking_lanes(addresses: Offsets, instruction: str) -> Offsets:
+    """Where each two neighbours of a warp load the same 8 or 16 bytes, they are served as one lane."""
+    pairs = instruction in ("ld.shared.b64", "ld.shared.b128") and (addresses[:, 0::2] == addresses[:, 1::2]).all()
+    return addresses[:, 0::2] if pairs else addresses
+
+
 @dataclass(frozen=True)
 class Cost:
     """Wavefronts of one warp's instruction, averaged over a tile."""
@@ -77,7 +83,7 @@ class SharedAccess:
         return self.swizzle(self.partition.offsets()).reshape(-1, WARP)[:, : self.lanes] * self.element_bytes
 
     def cost(self) -> Cost:
-        return cost(self.addresses(), self.partition.width * self.element_bytes)
+        return cost(asking_lanes(self.addresses(), self.instruction), self.partition.width * self.element_bytes)
 
 
 @dataclass(frozen=True)

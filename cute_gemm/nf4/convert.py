@@ -9,6 +9,7 @@ from cute_gemm.errors import UsageError
 from cute_gemm.nf4.weight import QuantizedScales, Weight
 
 
+@torch.inference_mode(False)  # the views must be fit to save for a backward pass
 def from_bitsandbytes(packed: Tensor, quant_state: Any) -> Weight:
     """Takes what `quantize_4bit` returns, or a `Params4bit` and its `quant_state`. The tensors are shared."""
     if (kind := getattr(quant_state, "quant_type", None)) != "nf4":

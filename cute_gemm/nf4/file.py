@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from cute_gemm.errors import UsageError
-from cute_gemm.nf4.weight import GROUP, TABLE_SIZE, QuantizedScales, Weight, block_count, pieces
+from cute_gemm.nf4.weight import TABLE_SIZE, QuantizedScales, Weight, block_count, pieces
+from cute_gemm.problem import GROUP
 from cute_gemm.runtime.cache import replaced
 
 HEADER = struct.Struct("<qqi")  # rows, columns, block size

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cute_gemm.errors import UsageError
-from cute_gemm.nf4.weight import GROUP, VALUES, QuantizedScales, Weight, block_count, pieces
+from cute_gemm.nf4.weight import VALUES, QuantizedScales, Weight, block_count, pieces
+from cute_gemm.problem import GROUP
 
 DECADES = 7
 

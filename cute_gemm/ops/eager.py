@@ -93,7 +93,7 @@ def _unhurried(
         return product(input, other, addend, alpha, beta, config, out, False)
 
     device = input.get_device()
-    prepared = Prepared(_gemm(call, config, device), call)
+    prepared = Prepared(chosen_gemm(call, config, device), call)
     if not resized:
         if len(_routines) >= MAX_ROUTINES:
             _routines.clear()
@@ -105,16 +105,13 @@ def _unhurried(
 
 def _routine(prepared: Prepared, result: Tensor, inputs: list[Tensor | None]) -> Routine:
     """It gives None for an `out` that lies among its inputs, which takes a closer look."""
-    shape, strides, dtype = tuple(result.shape), result.stride(), result.dtype
-    where, device = result.device, result.get_device()
+    allocate, device = allocator(result), result.get_device()
     span_a, span_b, span_d, span_c = (0 if tensor is None else span_bytes(tensor) for tensor in (*inputs, result))
     may_accumulate = inputs[2] is not None and _same_strides(inputs[2], result)
 
     def run(a: int, b: int, d: int, out: Tensor | None, alpha: float, beta: float) -> Tensor | None:
         if out is None:
-            # What Inductor's code allocates with, in a third of torch.empty's time. It knows only the current device.
-            here = device == torch._C._cuda_getDevice()
-            out = _empty_strided_cuda(shape, strides, dtype) if here else torch.empty(shape, dtype=dtype, device=where)
+            out = allocate()
         else:
             c = out.data_ptr()
             on_addend = span_d and -span_d < d - c < span_c and not (d == c and may_accumulate)
@@ -126,8 +123,19 @@ def _routine(prepared: Prepared, result: Tensor, inputs: list[Tensor | None]) ->
     return run
 
 
+def allocator(like: Tensor) -> Callable[[], Tensor]:
+    shape, strides, dtype, where, device = tuple(like.shape), like.stride(), like.dtype, like.device, like.get_device()
+
+    def allocate() -> Tensor:
+        # What Inductor's code allocates with, in a third of torch.empty's time. It knows only the current device.
+        here = device == torch._C._cuda_getDevice()
+        return _empty_strided_cuda(shape, strides, dtype) if here else torch.empty(shape, dtype=dtype, device=where)
+
+    return allocate
+
+
 @lru_cache(maxsize=MAX_ROUTINES)
-def _gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
+def chosen_gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
     gpu, form = read_gpu(device), call.form
     if config is None:
         if winner := winners.stored(call.problem, gpu):
@@ -141,7 +149,7 @@ def _gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
     return load_gemm(config, form, device)
 
 
-winners.listeners += [_routines.clear, _gemm.cache_clear]
+winners.listeners += [_routines.clear, chosen_gemm.cache_clear]
 
 
 def _same_strides(first: Tensor, second: Tensor) -> bool:

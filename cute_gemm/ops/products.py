@@ -2,13 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
 from cute_gemm.ops.checks import check_out
-from cute_gemm.ops.watchers import watched
+from cute_gemm.ops.watchers import refuse_forward_mode, watched
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: str | Config | None = None) -> Tensor:
@@ -47,7 +46,7 @@ def _product(
 ) -> Tensor:
     """The dispatcher costs more than a launch, so it is skipped where nothing needs to see the call."""
     if out is None and torch.is_autocast_enabled():
-        input, other, addend = _autocast(input), _autocast(other), None if addend is None else _autocast(addend)
+        input, other, addend = autocast(input), autocast(other), None if addend is None else autocast(addend)
     needs_gradient = (
         input.requires_grad
         or other.requires_grad
@@ -60,17 +59,19 @@ def _product(
 
     if needs_gradient and out is not None:
         raise UsageError("out= has no backward pass, as in torch; leave it out, or call under torch.no_grad()")
-    if forward_ad._current_level >= 0:
-        raise UsageError("there is no forward-mode derivative")
-    name = config if config is None or isinstance(config, str) else config.name
+    refuse_forward_mode()
     differentiable = operator.product if seen else operator.EagerProduct.apply
-    result: Tensor = differentiable(input, other.t() if transposed else other, addend, alpha, beta, name)
+    result: Tensor = differentiable(input, other.t() if transposed else other, addend, alpha, beta, config_name(config))
     if out is None:
         return result
     check_out(out, result.shape, result)
     return out.copy_(result)
 
 
-def _autocast(tensor: Tensor) -> Tensor:
+def config_name(config: str | Config | None) -> str | None:
+    return config if config is None or isinstance(config, str) else config.name
+
+
+def autocast(tensor: Tensor) -> Tensor:
     eligible = tensor.is_cuda and tensor.is_floating_point() and tensor.dtype != torch.float64
     return tensor.to(torch.get_autocast_dtype("cuda")) if eligible else tensor

@@ -16,12 +16,13 @@ def addmm(
     return _rounded(torch.addmm(input.float(), mat1.float(), mat2.float(), beta=beta, alpha=alpha), mat1, out)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
+def linear(input: Tensor, weight: Tensor | Weight, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
+    weight = dequantize(weight, input.dtype) if isinstance(weight, Weight) else weight
     product = torch.matmul(input.float(), weight.float().t())
     return _rounded(product if bias is None else product + bias, input, out)
 
 
-def dequantize(weight: Weight, dtype: torch.dtype) -> Tensor:
+def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     rows, cols = weight.shape
     codes = torch.stack([weight.codes >> 4, weight.codes & 15], dim=1).flatten()[: rows * cols]
     scales = spread(weight.block_scales(), weight.blocksize, rows * cols)

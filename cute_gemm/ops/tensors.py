@@ -1,43 +1,40 @@
 """How kernels see torch tensors."""
 
-from functools import lru_cache
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cute_gemm.call import Call, View
-from cute_gemm.gemm import Gemm, Prepared
+from cute_gemm.errors import SetupError
+from cute_gemm.gemm import Prepared
+from cute_gemm.runtime.arguments import Scales
 
 TORCH_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
 OVERLAP_WORK = 10_000  # the exact test is NP-complete
 
-_prepared = lru_cache(maxsize=64)(Prepared)
+
+def require_cuda_torch() -> None:
+    if not (torch.version.cuda and torch.cuda.is_available()):
+        raise SetupError(f"there is a GPU, but torch {torch.__version__} cannot use it; install a CUDA 13 build")
 
 
 def starts_aligned(tensor: Tensor) -> bool:
     return tensor.data_ptr() % 16 == 0
 
 
-def plain_call(a: Tensor, b: Tensor, c: Tensor) -> Call:
-    """For a (M, K), b (N, K) and c (M, N), or each with one batch dimension in front."""
-    items = len(c) if c.ndim == 3 else 1
-
-    def view(tensor: Tensor) -> View:
-        (*_, rows, cols), strides = tensor.shape, tensor.stride()
-        return View(rows, cols, strides[-2], strides[-1], (strides[0] * (items > 1), 0), starts_aligned(tensor))
-
-    return Call(DTYPE_NAMES[c.dtype], view(a), view(b), view(c), (items, 1))
-
-
-def multiply(gemm: Gemm, a: Tensor, b: Tensor, c: Tensor) -> None:
-    """c = a times the transpose of b, by exactly this kernel."""
-    launch(_prepared(gemm, plain_call(a, b, c)), a.data_ptr(), b.data_ptr(), c, 0, gemm.device, 1, 1)
-
-
-def launch(prepared: Prepared, a: int, b: int, c: Tensor, addend: int, device: int, alpha: float, beta: float) -> None:
+def launch(
+    prepared: Prepared,
+    a: int,
+    b: int,
+    c: Tensor,
+    addend: int,
+    device: int,
+    alpha: float,
+    beta: float,
+    scales: Scales | None = None,
+) -> None:
     """On torch's current stream."""
     address = 0
     if prepared.workspace_bytes:
@@ -45,7 +42,7 @@ def launch(prepared: Prepared, a: int, b: int, c: Tensor, addend: int, device: i
         workspace = c.new_empty(prepared.workspace_bytes, dtype=torch.uint8)
         address = workspace.data_ptr()
     # The call that Triton and Inductor use; torch.cuda.current_stream builds an object each time.
-    prepared(a, b, c.data_ptr(), addend, address, torch._C._cuda_getCurrentRawStream(device), alpha, beta)
+    prepared(a, b, c.data_ptr(), addend, address, torch._C._cuda_getCurrentRawStream(device), alpha, beta, scales)
 
 
 def span_bytes(tensor: Tensor) -> int:

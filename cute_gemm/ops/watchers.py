@@ -6,6 +6,8 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
+from cute_gemm.errors import UsageError
+
 PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -17,3 +19,8 @@ def watched(*tensors: Tensor | None) -> bool:
         if tensor is not None and (type(tensor) not in PLAIN or tensor.is_neg() or tensor._is_zerotensor()):
             return True
     return forward_ad._current_level >= 0
+
+
+def refuse_forward_mode() -> None:
+    if forward_ad._current_level >= 0:
+        raise UsageError("there is no forward-mode derivative")

@@ -61,6 +61,15 @@ class Matrix(ctypes.Structure):
     )
 
 
+class Scales(ctypes.Structure):
+    """`Scales` of operands.cuh."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("codes", "factors", "table")),
+        *((name, ctypes.c_uint) for name in ("shift", "group_multiplier", "group_shift")),
+    )
+
+
 class Operands(ctypes.Structure):
     """`Operands` of operands.cuh."""
 
@@ -70,7 +79,14 @@ class Operands(ctypes.Structure):
         ("order", TileOrder),
         *((name, ctypes.c_float) for name in ("alpha", "beta")),
         ("k", ctypes.c_int),
+        ("scales", Scales),
     )
+
+
+class Dequantizing(ctypes.Structure):
+    """`Dequantizing` of nf4_dequantize.cuh."""
+
+    _fields_ = (("codes", Matrix), ("out", Matrix), ("scales", Scales))
 
 
 class Padding(ctypes.Structure):

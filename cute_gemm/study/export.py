@@ -12,6 +12,7 @@ from cute_gemm.runtime.gpu import Gpu
 
 def standalone_source(config: Config, form: Form, gpu: Gpu, file_name: str) -> str:
     family = FAMILIES[config.family]
+    assert family.launcher
     path = Path(file_name)
     # -arch=sm_90a would also make a plain sm_90 pass, which has no wgmma.
     target = f"-gencode=arch={gpu.target.replace('sm', 'compute')},code={gpu.target}"

@@ -1,25 +1,44 @@
 """Runs a config's real source, with its real launch arguments, on the CPU."""
 
 import ctypes
+import os
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from cute_gemm.families import FAMILIES
+from cute_gemm.families import FAMILIES, parse_config
+from cute_gemm.layout.banks import asking_lanes, phase_wavefronts
+from cute_gemm.nf4 import Weight
 from cute_gemm.ops.geometry import call_of
 from cute_gemm.ops.tensors import span_bytes
-from cute_gemm.plan import PAD_ENTRY, PAD_SOURCE, Plan
+from cute_gemm.plan import Plan
+from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.compiler import TEMPLATES
 from cute_gemm.runtime.gpu import Gpu
 from tests.host import compile_for_host
+from tests.samples import for_slow_tools
+from tuner.counters.comparison import Counters, compare
+from tuner.counters.ncu import Counted, Profile
+from tuner.measure.check import random_operands
 
 HERE = Path(__file__).parent
 # Hidden symbols keep each library's machine its own. CUTLASS names GPU intrinsics in templates
 # that are never instantiated, which only -fpermissive allows.
-FLAGS = ("-O1", "-fpermissive", "-fPIC", "-fno-strict-aliasing", "-fvisibility=hidden", f"-I{HERE}")
+FLAGS = (
+    "-O1",
+    "-ffp-contract=off",
+    "-fpermissive",
+    "-fPIC",
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",
+    f"-I{HERE}",
+)
 ENTRY = """
 extern "C" __attribute__((visibility("default"))) machine::Outcome emulate_{0}(machine::Launch const* launch) {{
   return machine::run(cute_gemm::{0}, *launch);
@@ -28,6 +47,7 @@ extern "C" __attribute__((visibility("default"))) machine::Outcome emulate_{0}(m
 # Nothing but instruction wrappers, for which sm90.hpp stands in.
 REPLACED_HEADERS = (
     "dependent_launch.cuh",
+    "prmt.cuh",
     "cute/arch/cluster_sm90.hpp",
     "cute/arch/copy_sm90.hpp",
     "cute/arch/mma_sm90_gmma.hpp",
@@ -49,12 +69,19 @@ class Emulator:
     def __init__(self, folder):
         self.folder = folder
         compile_for_host((HERE / "shim.hpp").read_text(), folder / "shim.hpp.gch", *FLAGS, language="c++-header")
-        self.pad = self._library(PAD_SOURCE, [PAD_ENTRY])
+        self.copier = cache(lambda source, entry: self._library(source, [entry]))
 
     def build(self, config, form, planted=None):
         """`planted` is an (old, new) edit, made to a copy of the templates and the source."""
         source = FAMILIES[config.family].source(config, form, Gpu.typical("sm_90"))
-        return EmulatedKernel(config, form, self._library(source, config.entries, planted), self.pad)
+        return EmulatedKernel(config, form, self._library(source, config.entries, planted), self.copier)
+
+    def build_ahead(self, wanted):
+        """For a fixture. Builds each (name, form, planted) on every core, in the order of the tests."""
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        builds = {key: pool.submit(self.build, parse_config(key[0]), *key[1:]) for key in wanted}
+        yield lambda name, form=None, planted=None: builds[name, form or Form(), planted].result()
+        pool.shutdown(cancel_futures=True)
 
     def _library(self, source, entries, planted=None):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
@@ -79,28 +106,31 @@ def describe(mapping):
 
 
 def rights(tensors):
-    """`Region`s of machine.hpp: for each 2 bytes that a tensor spans, whether they are one of its elements."""
+    """`Region`s of machine.hpp: for each byte that a tensor spans, whether it belongs to one of its elements."""
     for tensor, *may in tensors:
-        owned = torch.zeros(span_bytes(tensor) // 2, dtype=torch.bool)
+        owned = torch.zeros(span_bytes(tensor) // tensor.element_size(), dtype=torch.bool)
         owned.as_strided(tensor.shape, tensor.stride()).fill_(True)
-        yield owned, (tensor.data_ptr(), 2 * len(owned), owned.data_ptr(), *may)
+        owned = owned.repeat_interleave(tensor.element_size())
+        yield owned, (tensor.data_ptr(), len(owned), owned.data_ptr(), *may)
 
 
 class EmulatedKernel:
-    def __init__(self, config, form, library, pad):
-        self.config, self.form, self.library, self.pad = config, form, library, pad
+    def __init__(self, config, form, library, copier):
+        self.config, self.form, self.library, self.copier = config, form, library, copier
 
     def __call__(self, a, b, c, addend=None, alpha=1, beta=1):
-        """Returns the shared-memory accesses as rows of (thread, kind, bytes, address)."""
-        entries = self.config.entries
-        call = call_of(a, b.mT, c, addend, scaled=alpha != 1)
+        """`b` may be NF4. Returns the shared-memory accesses as rows of (thread, kind, bytes, address)."""
+        entries, packed = self.config.entries, isinstance(b, Weight)
+        call = call_of(a, (a.new_empty(b.shape) if packed else b).mT, c, addend, scaled=alpha != 1)
+        call = replace(call, blocksize=b.blocksize) if packed else call
         plan = Plan(self.config, self.form, call, RESIDENT_CLUSTERS * entries[0].cluster)
         workspace = torch.full((max(1, plan.workspace_bytes // 2),), torch.nan, dtype=c.dtype)
-        plan.bind(*(0 if t is None else t.data_ptr() for t in (a, b, c, addend, workspace)), alpha, beta)
+        scales, (b, *statistics) = (b.packed.scales(), b.packed[:4]) if packed else (None, [b])
+        plan.bind(*(0 if t is None else t.data_ptr() for t in (a, b, c, addend, workspace)), alpha, beta, scales)
         for mapping in plan.launch.mappings:
             describe(mapping)
-        tensors = [(a, 1, 0), (b, 1, 0), (c, 0, 1), (workspace, 1, 1), *[(addend, 1, 0)] * (addend is not None)]
-        _kept, regions = zip(*rights(tensors), strict=True)
+        read = [(tensor, 1, 0) for tensor in (a, b, addend, *statistics) if tensor is not None]
+        _kept, regions = zip(*rights([*read, (c, 0, 1), (workspace, 1, 1)]), strict=True)
         regions = np.array(regions)
 
         def run(library, entry, grid, arguments):
@@ -114,7 +144,31 @@ class EmulatedKernel:
                 return np.empty((0, 4), int)
             return np.ctypeslib.as_array(outcome.trace, (outcome.length, 4)).copy()
 
-        if plan.pad_blocks:
-            run(self.pad, PAD_ENTRY, (plan.pad_blocks, 1), plan.paddings)
+        for copy in plan.copies:
+            run(self.copier(copy.source, copy.entry), copy.entry, copy.grid, copy.arguments)
         steps = zip(entries, plan.launch.grids, strict=True)
         return np.concatenate([run(self.library, entry, grid, plan.launch.arguments) for entry, grid in steps])
+
+
+def against_the_model(kernel, problem=None):
+    """The wavefronts of the addresses that a run touches, beside the bank model's."""
+    problem = problem or Problem(*for_slow_tools(kernel.config, (200, 264, 136)), kernel.form.dtype)
+    a, b = random_operands(problem, torch.Generator())
+    trace = kernel(a, b.weight if problem.op == "nf4" else b, a.new_empty(problem.m, problem.n))
+    counted = {}
+    for kind, size in np.unique(trace[:, 1:3], axis=0):
+        rows = trace[(trace[:, 1] == kind) & (trace[:, 2] == size)]
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        warps = [rows[rows[:, 0] // 32 == warp, 3].reshape(32, -1).T for warp in np.unique(rows[:, 0] // 32)]
+        instruction, lanes, width = [
+            ("cp.async", 32, 16),
+            (f"ldmatrix.x{size // 4}", 2 * size, 16),
+            (f"ld.shared.b{8 * size}", 32, size),
+            (f"st.shared.b{8 * size}", 32, size),
+            (f"stmatrix.x{size // 4}", 2 * size, 16),
+        ][kind]
+        addresses = asking_lanes(np.concatenate(warps)[:, :lanes], instruction)
+        phases = phase_wavefronts(addresses.astype(np.int64), width)
+        counted[instruction] = Counted(len(addresses), phases.sum(), len(phases))
+    name = kernel.config.name
+    return compare(Counters([name], {name: Profile(counted, 0)}), problem)

@@ -34,7 +34,7 @@ enum Kind { CpAsync, Ldmatrix, Load, Store, Stmatrix };
 struct Region {
   char const* data;
   int64_t bytes;
-  bool const* owned;  // for each 2 bytes, since other tensors may lie between its elements
+  bool const* owned;  // for each byte, since other tensors may lie between its elements
   int64_t readable, writable;
 };
 
@@ -72,7 +72,7 @@ struct Gate {
 
 struct Thread {
   ucontext_t context;
-  bool finished, unfenced;
+  bool finished, unfenced, remote;  // the last: its next load is through the cluster's window
   unsigned const* watched;  // the thread sleeps while this holds `seen`
   unsigned seen, cluster_phase, warp_instructions;
   Groups copies, stores, mmas;
@@ -154,6 +154,7 @@ inline bool reach_shared(void const* pointer, int64_t bytes, int alignment) {
 
 inline bool touch_shared(void const* pointer, int bytes, Kind kind, int traced_bytes) {
   if (!reach_shared(pointer, bytes, bytes)) return false;
+  if (kind == Load && self().remote) return self().remote = false, true;  // served by another SM
   trace.push_back({int(rank * launch.threads + threadIdx.x), kind, traced_bytes, int(address_of(pointer))});
   return true;
 }
@@ -163,7 +164,7 @@ inline bool touch_global(void const* pointer, int bytes, bool write) {
   for (Region const* region = launch.regions; region < launch.regions + launch.region_count; ++region) {
     int64_t offset = static_cast<char const*>(pointer) - region->data;
     if (offset < 0 || offset + bytes > region->bytes || !(write ? region->writable : region->readable)) continue;
-    inside |= !memchr(region->owned + offset / 2, 0, bytes / 2);
+    inside |= !memchr(region->owned + offset, 0, bytes);
   }
   return require(inside, write ? "a write outside the output" : "a read outside the operands") &&
          require(uintptr_t(pointer) % bytes == 0, "a misaligned access to global memory") &&
@@ -196,7 +197,7 @@ inline void run_cluster(unsigned first, void (*body)()) {
     block().running = launch.threads;
   }
   for (Thread& thread : threads) {
-    thread.finished = thread.unfenced = false, thread.watched = nullptr, thread.warp_instructions = 0;
+    thread.finished = thread.unfenced = thread.remote = false, thread.watched = nullptr, thread.warp_instructions = 0;
     thread.copies = thread.stores = thread.mmas = {};
     getcontext(&thread.context);
     thread.context.uc_stack = {thread.stack, 0, sizeof(thread.stack)};

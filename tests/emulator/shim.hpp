@@ -45,6 +45,24 @@
 
 inline void __syncthreads() { machine::meet(machine::block().everyone, machine::launch.threads); }
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, int bits) { return (uint64_t(high) << 32 | low) >> bits; }
+inline float __fmul_rn(float a, float b) { return a * b; }  // the flags forbid contraction
+inline float __fadd_rn(float a, float b) { return a + b; }
+
+inline uint32_t __dp4a(uint32_t a, uint32_t b, uint32_t sum) {
+  for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
+  return sum;
+}
+
+inline uint32_t __umulhi(uint32_t a, uint32_t b) { return uint64_t(a) * b >> 32; }
+
+inline uint32_t prmt(uint32_t low, uint32_t high, uint32_t selectors) {
+  uint32_t bytes = 0;
+  for (int i = 0; i < 4; ++i, selectors >>= 4) {
+    uint8_t byte = (uint64_t(high) << 32 | low) >> 8 * (selectors & 7);
+    bytes |= uint32_t(selectors & 8 ? byte / 128 * 255 : byte) << 8 * i;
+  }
+  return bytes;
+}
 
 namespace cute {
 

@@ -5,19 +5,24 @@
 #include <cute/arch/mma_sm90_desc.hpp>
 #include <cute/layout.hpp>
 
+#include <array>
 #include <map>
 
 #include "machine.hpp"
 
-inline unsigned __shfl_sync(unsigned, unsigned value, int lane) {
-  auto& values = machine::next_exchange<unsigned[32]>();
+template <class T>
+T __shfl_sync(unsigned, T value, unsigned lane) {
+  auto& values = machine::next_exchange<T[32]>();
   values[machine::lane()] = value;
   machine::meet_warp();
-  return values[lane];
+  return values[lane % 32];
 }
 inline void* __cvta_shared_to_generic(unsigned address) { return machine::block().memory + address % (1 << 24); }
 inline void __syncwarp() { machine::meet_warp(); }
-inline void* __cluster_map_shared_rank(void* pointer, unsigned rank) { return machine::in_block(pointer, rank); }
+inline void* __cluster_map_shared_rank(void* pointer, unsigned rank) {
+  machine::self().remote = true;
+  return machine::in_block(pointer, rank);
+}
 
 namespace cute_gemm {
 inline void wait_for_previous_kernel() { machine::block().waited = true; }
@@ -190,7 +195,8 @@ using SM90_U16x4_STSM_T = Stmatrix<2, true>;
 using SM90_U16x8_STSM_T = Stmatrix<4, true>;
 
 inline void warpgroup_arrive() {}
-inline void warpgroup_fence_operand(float&) {}
+template <class T>
+void warpgroup_fence_operand(T&) {}
 inline void warpgroup_commit_batch() { machine::self().mmas.commit(); }
 template <int Pending>
 void warpgroup_wait() {
@@ -226,18 +232,40 @@ struct Wgmma {
     }
   }
 
+  using TwoRows = std::array<std::array<float, 16>, 2>;  // of the left operand: those of a thread's sums
+
   template <class... Rest>
   static void fma(uint64_t left, uint64_t right, float& first, Rest&&... rest) {
-    bool add = (rest, ...) == ScaleOut::One;
-    machine::self().mmas.add([=, sums = &first] {
-      float a[2][16], b[16];
+    start(right, &first, (rest, ...), [=] {
+      TwoRows a;
       int row = threadIdx.x % 128 / 32 * 16 + machine::lane() / 4;
-      for (int i = 0; i < 2; ++i) read_row<Left>(left, row + 8 * i, a[i]);
+      for (int i = 0; i < 2; ++i) read_row<Left>(left, row + 8 * i, a[i].data());
+      return a;
+    });
+  }
+
+  template <class... Rest>
+  static void fma(uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint64_t right, float& first, Rest&&... rest) {
+    auto& rows = machine::next_exchange<TwoRows[8]>()[machine::lane() / 4];
+    uint32_t pairs[] = {a0, a1, a2, a3};
+    for (int i = 0; i < 8; ++i) {
+      int k = 2 * (machine::lane() % 4) + i % 2 + i / 4 * 8;
+      rows[i / 2 % 2][k] = float(Element::bitcast(uint16_t(pairs[i / 2] >> 16 * (i % 2))));
+    }
+    machine::meet_warp();
+    start(right, &first, (rest, ...), [a = rows] { return a; });
+  }
+
+  template <class ReadLeft>
+  static void start(uint64_t right, float* sums, ScaleOut scale, ReadLeft read_left) {
+    machine::self().mmas.add([=] {
+      TwoRows a = read_left();
+      float b[16];
       for (int j = 0; j < N / 4; ++j) {
         read_row<Right>(right, j / 2 * 8 + 2 * (machine::lane() % 4) + j % 2, b);
         for (int i = 0; i < 2; ++i) {
           float& sum = sums[j / 2 * 4 + 2 * i + j % 2];
-          if (!add) sum = 0;
+          if (scale == ScaleOut::Zero) sum = 0;
           for (int k = 0; k < 16; ++k) sum += a[i][k] * b[k];
         }
       }
@@ -245,11 +273,11 @@ struct Wgmma {
   }
 };
 
-#define WIDTH(N)                                                  \
-  template <Major L, Major R>                                     \
-  using MMA_64x##N##x16_F32F16F16_SS = Wgmma<half_t, N, L, R>;    \
-  template <Major L, Major R>                                     \
-  using MMA_64x##N##x16_F32BF16BF16_SS = Wgmma<bfloat16_t, N, L, R>;
+#define ATOM(N, Types, Element, Source) \
+  template <Major L, Major R>            \
+  using MMA_64x##N##x16_##Types##_##Source = Wgmma<Element, N, L, R>;
+#define ATOMS(N, Source) ATOM(N, F32F16F16, half_t, Source) ATOM(N, F32BF16BF16, bfloat16_t, Source)
+#define WIDTH(N) ATOMS(N, SS) ATOMS(N, RS)
 WIDTH(8) WIDTH(16) WIDTH(24) WIDTH(32) WIDTH(48) WIDTH(64) WIDTH(96) WIDTH(128) WIDTH(144) WIDTH(192) WIDTH(256)
 
 }  // namespace SM90::GMMA

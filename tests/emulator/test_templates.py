@@ -1,36 +1,29 @@
 """Every family's template, unchanged, against torch.matmul on the CPU."""
 
-import os
 import random
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import torch
 
 from cute_gemm import Problem
 from cute_gemm.families import parse_config
-from cute_gemm.layout.banks import phase_wavefronts
 from cute_gemm.problem import Form
-from tests.emulator.emulator import Emulator, KernelFaultError
+from tests.emulator.emulator import KernelFaultError, against_the_model
 from tests.operands import cases_in_form, check, expected, scattered
 from tests.samples import CLASSIC, FORMED, HALF_SUMS, LARGE, NAMES, PING_PONG, SHAPES, SPLIT, TINY, for_slow_tools
-from tuner.counters.comparison import Counters, compare
-from tuner.counters.ncu import Counted, Profile
-from tuner.measure.check import random_operands
 
 CASES = [(name, ("fp16", "bf16")[index % 2]) for index, name in enumerate(NAMES)] + [(n, "fp16") for n in HALF_SUMS]
 WRONG = "outside the bound"
 IN_MULTISTAGE = {
     "a wait count too high": ("  cp_async_wait<Stages - 2>();\n   ", "cp_async_wait<Stages - 1>();", WRONG),
     "a first wait count too high": ("cp_async_wait<Stages - 2>();\n  __s", "cp_async_wait<Stages - 1>(); __s", WRONG),
-    "no last wait": ("cp_async_wait<0>();", "", "outlived its block"),
+    "no last wait": ("cp_async_wait<0>();  // no copy", "//", "outlived its block"),
     "no barrier after the first wait": ("__syncthreads();\n  tCrA", "tCrA", WRONG),
     "no barrier in the main loop": ("__syncthreads();  // every warp's copies", "//", WRONG),
     "no barrier before the epilogue's loads": ("__syncthreads();  // a row", "//", WRONG),
     "no barrier after the epilogue's loads": ("__syncthreads();  // the next round", "//", WRONG),
     "a reader with another swizzle": ("typename Operand::Swizzle> view_", "Swizzle<2, 3, 3>> view_", WRONG),
-    "a load past the edge": ("from_.contains(v)", "true", "a read outside the operands"),
+    "a load past the edge": ("from.contains(v)", "true", "a read outside the operands"),
     "a store past the edge": ("if (tCgC.contains(value))", "", "a write outside the output"),
 }
 PLANTED = {bug: (CLASSIC, *edit) for bug, edit in IN_MULTISTAGE.items()} | {
@@ -52,16 +45,11 @@ OTHER_SWIZZLE = ("cute::Swizzle<3, 3, 3>", "cute::Swizzle<1, 3, 3>")
 
 
 @pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
-    """Builds ahead on every core, in the order of the tests."""
-    emulator = Emulator(tmp_path_factory.mktemp("emulator"))
+def kernel(emulator):
     edits = [(name, Form(), (old, new)) for name, old, new, _ in PLANTED.values()]
     wanted = [(name, Form(dtype), None) for name, dtype in CASES]
     wanted += [*((*case, None) for case in FORMED), *edits, (CLASSIC, Form(), OTHER_SWIZZLE)]
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    builds = {key: pool.submit(emulator.build, parse_config(key[0]), *key[1:]) for key in wanted}
-    yield lambda name, form=None, planted=None: builds[name, form or Form(), planted].result()
-    pool.shutdown(cancel_futures=True)
+    yield from emulator.build_ahead(wanted)
 
 
 def fault(kernel, shape, dtype="fp16"):
@@ -70,32 +58,6 @@ def fault(kernel, shape, dtype="fp16"):
         return check(kernel, problem, torch.Generator().manual_seed(0), kernel.config.accumulator).fault
     except KernelFaultError as error:
         return str(error)
-
-
-def against_the_model(kernel, dtype="fp16"):
-    """The wavefronts of the addresses that a run touches, beside the bank model's."""
-    problem = Problem(*for_slow_tools(kernel.config, (200, 264, 136)), dtype)
-    a, b = random_operands(problem, torch.Generator())
-    trace = kernel(a, b, a.new_empty(problem.m, problem.n))
-    counted = {}
-    for kind, size in np.unique(trace[:, 1:3], axis=0):
-        rows = trace[(trace[:, 1] == kind) & (trace[:, 2] == size)]
-        rows = rows[np.argsort(rows[:, 0], kind="stable")]
-        warps = [rows[rows[:, 0] // 32 == warp, 3].reshape(32, -1).T for warp in np.unique(rows[:, 0] // 32)]
-        instruction, lanes, width = [
-            ("cp.async", 32, 16),
-            (f"ldmatrix.x{size // 4}", 2 * size, 16),
-            (f"ld.shared.b{8 * size}", 32, size),
-            (f"st.shared.b{8 * size}", 32, size),
-            (f"stmatrix.x{size // 4}", 2 * size, 16),
-        ][kind]
-        addresses = np.concatenate(warps)[:, :lanes]
-        phases = phase_wavefronts(addresses.astype(np.int64), width)
-        counted[instruction] = Counted(len(addresses), phases.sum(), len(phases))
-    if kernel.config.entries[0].cluster > 1:  # those loads are served by other SMs
-        counted.pop("ld.shared.b128", None)
-    name = kernel.config.name
-    return compare(Counters([name], {name: Profile(counted, 0)}), problem)
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
@@ -107,7 +69,7 @@ def test_the_kernel_agrees_with_torch_matmul(kernel, name, dtype):
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_the_addresses_it_touches_cost_what_the_bank_model_says(kernel, name, dtype):
-    rows = against_the_model(kernel(name, Form(dtype)), dtype)
+    rows = against_the_model(kernel(name, Form(dtype)))
     assert len(rows) or parse_config(name).workspace_bytes(
         Problem(1, 8, 8)
     )  # slices go from registers to the workspace

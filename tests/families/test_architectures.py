@@ -9,15 +9,16 @@ from cute_gemm.runtime.gpu import Gpu
 from tests.samples import BY_FAMILY
 
 EVERY = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
-CLAIMED = {"multistage": EVERY, "hopper": ["sm_90"], "tiny": EVERY}
+CLAIMED = {"multistage": EVERY, "hopper": ["sm_90"], "tiny": EVERY, "nf4": ["sm_90"], "nf4gemv": EVERY}
 
 
 @pytest.mark.parametrize(("family", "arch"), [(family, arch) for family in FAMILIES for arch in CLAIMED[family]])
 def test_every_family_compiles_for_each_architecture_it_claims(family, arch):
-    gpu = Gpu.typical(arch)
-    favourite = next(FAMILIES[family].candidates(Problem(4096, 4096, 4096, "bf16"), gpu, Space()))
-    for config, dtype in ((favourite, "bf16"), (BY_FAMILY[family][-1], "fp16")):
-        binary = build(config, Form(dtype), gpu, precompile_headers=True)
+    gpu, op = Gpu.typical(arch), FAMILIES[family].op
+    problem = Problem(4096 if op == "matmul" else 1, 4096, 4096, "bf16", op=op)
+    cases = [(next(FAMILIES[family].candidates(problem, gpu, Space())), problem.form)]
+    for config, form in cases + [(sample, Form()) for sample in BY_FAMILY.get(family, [])[-1:]]:
+        binary = build(config, form, gpu, precompile_headers=True)
         assert f"for '{arch}" in binary.log
         assert binary.spill_bytes == 0, config.name
 

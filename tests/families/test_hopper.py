@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cute_gemm import Problem
 from cute_gemm.errors import CompileError
-from cute_gemm.families import FAMILIES, Space, parse_config
+from cute_gemm.families import FAMILIES, Space, families_for, parse_config
 from cute_gemm.families.hopper import HOPPER
 from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_partition
 from cute_gemm.gemm import build
@@ -152,7 +152,7 @@ def test_variations_change_one_factor_each():
 @given(st.integers(0, 17), st.integers(3, 17), st.integers(3, 17), st.integers(0, 9))
 def test_every_family_leads_with_a_config_that_runs(m, n, k, ragged):
     problem = Problem(2**m + ragged, 2**n + 8 * ragged, 2**k + 8 * ragged)
-    for family in FAMILIES.values():
+    for family in families_for(problem):
         assert next(family.candidates(problem, H100, Space())).rejection(Form(), H100) is None
 
 

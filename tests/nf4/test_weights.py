@@ -1,6 +1,5 @@
 import struct
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,13 +11,9 @@ from hypothesis import strategies as st
 from cute_gemm import nf4, reference
 from cute_gemm.errors import UsageError
 from cute_gemm.nf4.weight import BLOCKSIZES
+from tests.nf4.samples import FILES, recorded
 
-FILES = sorted((Path(__file__).parents[1] / "data" / "nf4").glob("*.nf4"))
 LARGER = FILES[0]
-
-
-def recorded(path):
-    return torch.from_numpy(np.fromfile(path.with_suffix(".fp16"), "<f2"))
 
 
 def error(weight, matrix):
@@ -72,6 +67,7 @@ def test_zeros_stay_zeros_and_an_outlier_spoils_only_its_block():
         (torch.ones(8), 64, "a matrix"),
         (torch.ones(0, 8), 64, "at least one element"),
         (torch.ones(8, 8), 48, "power of two"),
+        (torch.ones(8, 8), 64.0, "power of two"),
         (torch.ones(8, 8, dtype=torch.int8), 64, "only floats"),
         (torch.full((8, 8), torch.nan), 64, "NaN"),
         (torch.full((8, 8), torch.inf), 64, "infinity"),
@@ -143,3 +139,19 @@ def test_a_converted_weight_decodes_as_in_bitsandbytes_and_ours_is_no_worse(bloc
     weight = nf4.from_bitsandbytes(*theirs)
     assert torch.equal(reference.dequantize(weight, dtype), functional.dequantize_4bit(*theirs))
     assert error(nf4.quantize(matrix, blocksize), matrix) <= 1.01 * error(weight, matrix)
+
+
+def test_numpy_sizes_are_taken_and_an_empty_group_is_refused():
+    weight = nf4.quantize(normal(4, 64), np.int64(32))
+    assert weight.packed.scales().shift == 0
+    with pytest.raises(UsageError, match="at least one block"):
+        replace(weight.scales, group=0)
+
+
+def test_a_weight_converted_under_inference_mode_can_still_be_trained_through():
+    ours = nf4.load(LARGER)
+    state = SimpleNamespace(quant_type="nf4", shape=ours.shape, blocksize=64, nested=False, absmax=ours.block_scales())
+    with torch.inference_mode():
+        weight = nf4.from_bitsandbytes(ours.codes[:, None], state)
+        assert weight.to("cpu") is weight
+    assert not any(tensor.is_inference() for tensor in weight.packed[:4])

@@ -25,7 +25,7 @@ class Interpreted:
         memory = (ctypes.c_uint16 * span).from_address(address)
         return torch.frombuffer(memory, dtype=TORCH_DTYPES[self.call.dtype]).as_strided(shape, strides)
 
-    def __call__(self, a, b, c, addend, workspace, stream, alpha, beta):
+    def __call__(self, a, b, c, addend, workspace, stream, alpha, beta, scales):
         call = self.call
         sums = self.tensor(call.a, a).float() @ self.tensor(call.b, b).float().mT
         if call.form.addend != "none":
@@ -39,7 +39,7 @@ def device(request, monkeypatch):
     if request.param == "cpu":
         monkeypatch.setattr(checks, "DEVICE_TYPES", ("cpu", "meta"))
         monkeypatch.setattr(eager, "_routines", {})
-        monkeypatch.setattr(eager, "_gemm", lambda *_: None)
+        monkeypatch.setattr(eager, "chosen_gemm", lambda *_: None)
         monkeypatch.setattr(eager, "Prepared", Interpreted)
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
         monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)

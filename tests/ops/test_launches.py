@@ -1,18 +1,16 @@
 """What split K and dependent launch could break: equal bits from run to run, and the order of a stream."""
 
-from functools import partial
-
 import pytest
 import torch
 
 import cute_gemm
 from cute_gemm.families import FAMILIES, parse_config
 from cute_gemm.gemm import Gemm, build
-from cute_gemm.ops.tensors import multiply
 from cute_gemm.problem import Form
 from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.driver import read_gpu
 from tests.samples import HOPPER_NAMES, SPLIT, TINY, TINY_NAMES, runnable
+from tuner.measure.rig import product_of
 
 pytestmark = pytest.mark.gpu
 DEPENDENT = [name for name in HOPPER_NAMES + TINY_NAMES if "_pdl" in name]
@@ -21,7 +19,7 @@ SIDE, LINKS = 520, 24
 
 def loaded(name):
     config = runnable(name)
-    return partial(multiply, Gemm(config, Form(), build(config, Form(), read_gpu(0), precompile_headers=True), 0))
+    return product_of(Gemm(config, Form(), build(config, Form(), read_gpu(0), precompile_headers=True), 0))
 
 
 def chain_is_right(product, role):
@@ -53,7 +51,7 @@ def test_without_the_wait_the_chain_goes_wrong(name):
     config, gpu = runnable(name), read_gpu(0)
     no_wait = '#include "dependent_launch.cuh"\n#define wait_for_previous_kernel()\n'
     binary = compile_source(no_wait + FAMILIES[config.family].source(config, Form(), gpu), gpu.target)
-    product = partial(multiply, Gemm(config, Form(), binary, 0))
+    product = product_of(Gemm(config, Form(), binary, 0))
     assert not all(chain_is_right(product, "B") for _ in range(5))
 
 

@@ -4,6 +4,7 @@ import sys
 
 import torch
 
+from cute_gemm import nf4
 from cute_gemm.families import FAMILIES, parse_config
 from cute_gemm.gemm import Gemm, Prepared, build
 from cute_gemm.ops.geometry import call_of
@@ -11,11 +12,16 @@ from cute_gemm.ops.tensors import launch
 from cute_gemm.problem import Form
 from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.driver import read_gpu
+from tests.nf4.samples import COPYING, KERNELS, picking_cases
 from tests.operands import cases_in_form, expected, whole_numbers
 from tests.samples import BY_FAMILY, FORMED, SHAPES, for_slow_tools
 
 
 def kernels(family):
+    if FAMILIES[family].op == "nf4":  # with the kernel that dequantises for the others
+        return [(parse_config(name), form) for name, form in KERNELS if name.startswith(f"{family}_")] + [
+            (parse_config(COPYING[0]), COPYING[1])
+        ]
     formed = [(parse_config(name), form) for name, form in FORMED if name.startswith(family)]
     return [(config, Form()) for config in BY_FAMILY[family]] + formed
 
@@ -27,6 +33,15 @@ def cases(config, form):
         return
     for m, n, k in (for_slow_tools(config, shape) for shape in SHAPES):
         yield *(whole_numbers(*shape, device="cpu") for shape in ((m, k), (n, k), (m, n))), None
+
+
+def run_nf4(family):
+    read_gpu(0)  # before the sanitizer attaches: the bindings probe the driver with calls that fail
+    for config, form in kernels(family):
+        for a, weight, bias, picked in picking_cases(form):
+            found = nf4.linear(a.cuda(), weight.cuda(), None if bias is None else bias.cuda(), config=config)
+            assert torch.equal(found.cpu(), picked), config.name
+        print("ran", config.name, flush=True)
 
 
 def run(family, planted=None):
@@ -46,4 +61,4 @@ def run(family, planted=None):
 
 
 if __name__ == "__main__":
-    run(*sys.argv[1:])
+    (run_nf4 if FAMILIES[sys.argv[1]].op == "nf4" else run)(*sys.argv[1:])

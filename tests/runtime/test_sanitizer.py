@@ -22,7 +22,7 @@ pytestmark = [
 
 def sanitize(tool, *arguments):
     command = [SANITIZER, "--tool", tool, "--error-exitcode", "9", "--print-limit", "5"]
-    command += ["--kernel-name", "kne=gemm", "--kernel-name", "kne=finish", "--kernel-name", "kne=pad"]
+    command += [word for name in ("gemm", "finish", "pad", "dequantize") for word in ("--kernel-name", f"kne={name}")]
     # The caching allocator would put a tensor inside a larger block, where an overrun goes unseen.
     environment = child_environment() | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     command += [sys.executable, "-m", "tests.runtime.sanitized", *arguments]
@@ -35,7 +35,9 @@ def sanitize(tool, *arguments):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_is_clean_on_ragged_shapes(family, tool):
     for config, form in kernels(family):
-        build(runnable(config.name), form, read_gpu(0), precompile_headers=True)  # far quicker outside the sanitizer
+        build(
+            runnable(config.name, form), form, read_gpu(0), precompile_headers=True
+        )  # far quicker outside the sanitizer
     done = sanitize(tool, family)
     assert done.returncode == 0, done.stdout
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout

@@ -85,3 +85,7 @@ def test_the_printed_cpp_compiles_and_means_what_the_commands_say(command, tmp_p
         static_assert(tile_size<1>(tiled_mma) == 64);
     """
     assert compile_for_host(source, tmp_path / "declarations.o", "-c").exists()
+
+
+def test_an_nf4_kernel_is_refused(command):
+    assert "not those of nf4gemv" in command.refusal("export nf4gemv_1x32x2048_s3_B3M3S3")

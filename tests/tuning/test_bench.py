@@ -15,7 +15,7 @@ from tests.tuning.fakes import GPU, FakeBuilder
 from tuner.__main__ import main
 from tuner.bench.cases import read_groups
 from tuner.bench.contest import NO_SEARCH, Contest
-from tuner.bench.figures import Errors, Figures, Race, Start
+from tuner.bench.figures import Dequantized, Errors, Figures, Race, Start
 from tuner.bench.report import write_report
 from tuner.bench.result import Benchmark
 from tuner.builder import build_here
@@ -118,7 +118,7 @@ class FakeCard:
 
     clear = close
 
-    def enlist_compiler(self, problem):
+    def enlist_rival(self, problem):
         self.enlisted.append(problem)
         return Rival(failure="no C compiler") if problem.n == 50257 else Rival(contiguous=False, error=2e-3)
 
@@ -126,9 +126,12 @@ class FakeCard:
         compiled = Timing(8, 0.1) if problem in self.enlisted and problem.n != 50257 else None
         self.races.append((problem, [built.config for built in builds], compiled))
         times = {"latency": Timing(10, 0.2), "cublas": Timing(40, 0.1), "compiled": compiled}
+        times["rival_as_given"] = compiled and Timing(12, 0.1)
         return [replace(built.trial, status=Status.OK, error=1e-3, **times) for built in builds]
 
-    def run(self, function, name, dtype, cache, timeout):
+    def run(self, function, name, *_, timeout):
+        if isinstance(name, Problem):
+            return Dequantized(name, Timing(20, 1), Timing(18, 1), Timing(30, 1), "it differs" * (name.n == 24))
         if name == "calls":
             return Figures("", [], [Race("matmul", Timing(8, 1), Timing(11, 1))], [Start("the first call", 3, 0.1)])
         if isinstance(self.model, Exception):
@@ -168,6 +171,23 @@ def test_odd_cases_meet_torch_compile_once_in_their_final_race(card, tmp_path, m
     assert all(cell in text for cell in ("0.80x, **a loss**", "not contiguous", "`no C compiler`", "9x9x9 NT batch 2"))
     assert "bench odd --dtype bf16 --trials 1 --shape 9x9x9 --layout NT --batch 2\n" in text
     assert pd.read_csv(folder / "cases.csv")["compiled_ratio"].fillna(0).tolist() == [0, 0.8, 0]
+
+
+def test_nf4_cases_face_bitsandbytes_and_each_weight_is_dequantised_once(card, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("tuner.quick.other_launches", lambda *_: [])
+    command = ["bench", "--op", "nf4", "--trials", "1", "--out", str(tmp_path), "--shape"]
+    assert main([*command, "1x64x64", "64x64x64", "300x64x64"]) == 0
+    assert [problem.m for problem in card.enlisted] == [1, 64, 300]
+    printed = capsys.readouterr().out
+    assert "Up to 256 rows, 0.80x (worst 0.80x) the speed of bitsandbytes; untuned 0.80x" in printed
+    assert "scales alone, 1.20x" in printed
+    assert "Up to 16 rows, 4.00x (worst 4.00x) the speed of cuBLAS" in printed
+    assert "300x64x64 --op nf4\n" in next(tmp_path.glob("*/report.md")).read_text()
+    assert pd.read_csv(next(tmp_path.glob("*/*dequantize.csv")))[["weight", "share"]].to_numpy().tolist() == [
+        ["64x64", 0.9]
+    ]
+    assert main([*command, "1x24x64"]) == 1
+    assert "Dequantising failed: it differs" in capsys.readouterr().out
 
 
 def test_a_case_with_no_search_times_only_the_cost_models_choice_once():
@@ -275,7 +295,7 @@ def test_torch_compile_really_joins_a_race():
     problem, gpu = Problem(67, 131, 75), read_gpu(0)
     built = build_here(default_config(problem, gpu), problem, gpu)
     with closing(GpuWorker(0)) as worker:
-        rival = worker.enlist_compiler(problem)
+        rival = worker.enlist_rival(problem)
         (trial,) = worker.measure(problem, [built], 3)
     assert (rival.failure, trial.status) == ("", Status.OK)
     assert rival.error == pytest.approx(trial.error, rel=0.5)

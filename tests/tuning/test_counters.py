@@ -9,6 +9,7 @@ import pytest
 import tuner
 from cute_gemm import Problem
 from cute_gemm.runtime.profiler import find_tool
+from tests.nf4.samples import GEMV, WGMMA
 from tests.samples import HOPPER_NAMES, LARGE, SPLIT, TINY, runnable
 from tests.tuning.fakes import GPU, FakeGpu, sweep
 from tuner.counters import ncu
@@ -118,9 +119,16 @@ def test_the_model_equals_live_counts(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not find_tool("ncu"), reason="needs Nsight Compute")
-def test_the_model_equals_live_counts_in_the_other_families():
-    names = [runnable(name).name for name in (LARGE, HOPPER_NAMES[11], SPLIT, TINY)]
-    problem = Problem(300, 264, 200)
+@pytest.mark.parametrize(
+    ("names", "problem", "count"),
+    [
+        ([LARGE, HOPPER_NAMES[11], SPLIT, TINY], Problem(300, 264, 200), 5),
+        ([GEMV, GEMV.replace("B3M3S3", "none"), WGMMA], Problem(8, 256, 2048, op="nf4"), 10),
+    ],
+    ids=["matmul", "nf4"],
+)
+def test_the_model_equals_live_counts_in_the_other_families(names, problem, count):
+    names = [runnable(name, problem.form).name for name in names]
     try:
         with closing(GpuWorker(0)) as worker:  # which takes turns with other jobs
             profiles = worker.profile(problem, names)
@@ -129,4 +137,4 @@ def test_the_model_equals_live_counts_in_the_other_families():
             raise
         pytest.skip(str(error))
     rows = compare(Counters(names, dict(zip(names, profiles, strict=True))), problem)
-    assert rows["equal"].tolist() == [True] * 5, rows.to_string()
+    assert rows[rows["follows_banks"]]["equal"].tolist() == [True] * count, rows.to_string()

@@ -62,7 +62,7 @@ def test_the_benchmark_sets_the_tuners_side_by_side(recordings, tmp_path, monkey
     class Card(FakeGpu):
         clear = FakeGpu.close
 
-        def enlist_compiler(self, problem, caches):
+        def enlist_rival(self, problem, caches):
             return Rival()
 
         def trial(self, built):

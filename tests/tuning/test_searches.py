@@ -14,7 +14,7 @@ import cute_gemm
 import tuner
 from cute_gemm import Problem, winners
 from cute_gemm.errors import UsageError
-from cute_gemm.families import FAMILIES, Space, default_config, kernel_source, parse_config
+from cute_gemm.families import Space, default_config, families_for, kernel_source, parse_config
 from cute_gemm.runtime import driver
 from tests.samples import CLASSIC
 from tests.tuning.fakes import GPU, PROBLEM, FakeGpu, install, runner, sweep
@@ -103,10 +103,10 @@ def test_exhaustive_says_how_long_it_will_take_and_tries_every_sensible_config(t
     install(monkeypatch, Launches)
     result = tuner.tune(LARGE, exhaustive=True, out=tmp_path)
     sensible = [
-        c for f in FAMILIES.values() for c in f.sensible(LARGE, GPU, Space()) if not c.rejection(LARGE.form, GPU)
+        c for f in families_for(LARGE) for c in f.sensible(LARGE, GPU, Space()) if not c.rejection(LARGE.form, GPU)
     ]
     assert {result.findings.trials[config.name].conflict_ways for config in sensible} == {1}
-    assert {config.family for config in sensible} == set(FAMILIES)
+    assert {config.family for config in sensible} == {"multistage", "hopper", "tiny"}
     count = re.search(r"has (\d+) sensible configs: \1 to try.*Expected time: \d+ ", capsys.readouterr().err)[1]
     assert 300 < len(sensible) <= int(count) <= len(sensible) + 1 < 1000  # with the untuned choice
     assert re.search(r"`--quick`, replayed on these times +\| 0\.0%", (result.folder / "report.md").read_text())

@@ -15,25 +15,34 @@ ODD = "odd"  # faces torch.compile too
 UNTUNED = "untuned"  # gets no search
 MODEL, CALLS = DROP_IN = ("model", "calls")  # these call the torch functions, and list no products
 TUNING = "tuning"  # times the tuner itself, for ten minutes, and so runs only if it is named
+NF4 = ("nf4", "nf4_other")  # face bitsandbytes, and so run only if they are named
 USUAL = ("dense", ODD, "batched", UNTUNED, *DROP_IN)
-GROUPS = (*USUAL, TUNING)
+GROUPS = (*USUAL, *NF4, TUNING)
 RANDOM_CASES = 30
 LARGEST_RANDOM = 8192
 
 
 def read_groups(
-    names: Sequence[str], shapes: Sequence[str], dtype: str, layout: str = Problem.layout, batch: int = 1
+    names: Sequence[str],
+    shapes: Sequence[str],
+    dtype: str,
+    layout: str = Problem.layout,
+    batch: int = 1,
+    op: str = Problem.op,
 ) -> dict[str, list[Problem]]:
-    """`layout` and `batch` are those of `shapes`."""
+    """`layout`, `batch` and `op` are those of `shapes`."""
     if unknown := [name for name in names if name.lower() not in GROUPS]:
         raise UsageError(f"no benchmark group is called {unknown[0]!r}; there are {', '.join(GROUPS)}")
-    if not shapes and (layout, batch) != (Problem.layout, 1):
-        raise UsageError("--layout and --batch describe the cases of --shape; the groups have their own")
+    if not shapes and (layout, batch, op) != (Problem.layout, 1, Problem.op):
+        raise UsageError("--layout, --batch and --op describe the cases of --shape; the groups have their own")
     known: dict[str, list[Problem]] = {name: [] for name in GROUPS} | {UNTUNED: random_cases(dtype)}
     for row in csv.DictReader(Path(__file__).with_name("cases.csv").read_text(encoding="utf-8").splitlines()):
-        known[row["group"]].append(Problem(int(row["m"]), int(row["n"]), int(row["k"]), dtype, batch=int(row["batch"])))
+        m, n, k, items = (int(row[column]) for column in ("m", "n", "k", "batch"))
+        known[row["group"]].append(Problem(m, n, k, dtype, batch=items, op="nf4" if row["group"] in NF4 else "matmul"))
     groups = {name.lower(): known[name.lower()] for name in names or ([] if shapes else USUAL)}
-    given = [Problem(m, n, k, dtype, layout, batch) for m, n, k in (parse_extents(shape, "MxNxK") for shape in shapes)]
+    given = [
+        Problem(m, n, k, dtype, layout, batch, op) for m, n, k in (parse_extents(shape, "MxNxK") for shape in shapes)
+    ]
     return groups | ({GIVEN: list(dict.fromkeys(given))} if given else {})
 
 

@@ -20,7 +20,7 @@ NO_SEARCH = 0  # as a budget: only the cost model's choice is timed
 
 
 class Referee(Measurer, Protocol):
-    def enlist_compiler(self, problem: Problem) -> Rival: ...
+    def enlist_rival(self, problem: Problem) -> Rival: ...
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Outcome:
     untuned: Trial | None  # what `matmul` runs with no config and no stored winner
     serial: Trial | None  # the tuned config without dependent launch
     tried: list[Trial]
-    rival: Rival | None = None  # torch.compile, if it was asked to race
+    rival: Rival | None = None  # torch.compile or bitsandbytes, if it was asked to race
 
 
 class Contest:
@@ -39,7 +39,7 @@ class Contest:
         self._builder, self._measurer, self._progress = builder, measurer, progress
 
     def run(
-        self, budgets: dict[Problem, int], facing_compiler: Collection[Problem] = ()
+        self, budgets: dict[Problem, int], facing_rival: Collection[Problem] = ()
     ) -> Iterator[tuple[Problem, Outcome]]:
         """A budget counts kernels."""
         shortlists = {problem: self._shortlist(problem, budget) for problem, budget in budgets.items()}
@@ -51,7 +51,7 @@ class Contest:
                 yield problem, Outcome(only, only, None, list(runner.trials.values()))
             else:
                 screen(runner, shortlists[problem], Space())
-                yield problem, self._decide(runner, problem in facing_compiler)
+                yield problem, self._decide(runner, problem in facing_rival)
 
     def _shortlist(self, problem: Problem, budget: int) -> list[Config]:
         """The cores build for later problems while the GPU times."""
@@ -62,7 +62,7 @@ class Contest:
         self._builder.prefetch(configs, problem.form)
         return configs
 
-    def _decide(self, runner: Runner, faces_compiler: bool) -> Outcome:
+    def _decide(self, runner: Runner, faces_rival: bool) -> Outcome:
         problem, gpu, rival = runner.problem, self._builder.gpu, None
         for leader in final(runner):
             tuned = parse_config(leader.config)
@@ -70,8 +70,8 @@ class Contest:
             serial = next((config for config in launches if not config.entries[0].dependent), tuned)
             trio = [tuned, default_config(problem, gpu), serial]
             runner.try_all(trio, "Timing", SHORT_ROUNDS)
-            if faces_compiler and rival is None:
-                rival = self._measurer.enlist_compiler(problem)
+            if faces_rival and rival is None:
+                rival = self._measurer.enlist_rival(problem)
             timed = {trial.config: trial for trial in runner.race(config.name for config in trio)}
             if tuned.name in timed:
                 first, second, third = (timed.get(config.name) for config in trio)

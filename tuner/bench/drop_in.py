@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from rich.progress import Progress
 
 from cute_gemm.errors import CudaError
+from cute_gemm.problem import Problem
 from tuner.bench.cases import MODEL
-from tuner.bench.figures import Figures
+from tuner.bench.figures import Dequantized, Figures
 from tuner.crew import DEVICE
 from tuner.gpu_worker import GpuWorker
 
@@ -28,6 +29,19 @@ def run_groups(
                 figures = Figures(crash=str(error))
             progress.advance(task)
             yield name, figures
+
+
+def dequantizing(problem: Problem, worker: GpuWorker) -> Dequantized:
+    try:
+        return worker.run(_dequantize, problem, timeout=TIMEOUT_SECONDS)
+    except CudaError as error:
+        return Dequantized(problem, failure=str(error))
+
+
+def _dequantize(problem: Problem) -> Dequantized:
+    from tuner.measure.dequantizing import measure
+
+    return measure(problem, DEVICE)
 
 
 def _measure(name: str, dtype: str, cache: str) -> Figures:

@@ -1,9 +1,11 @@
 """What the groups that call the torch functions find: our figure beside torch's, each time."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
+from cute_gemm.problem import Problem
 from tuner.trial import Timing
 
 # Two right results differ only in the order of their sums, so their errors are close, even in a small model.
@@ -45,6 +47,37 @@ class Start:
     name: str
     ours: float
     torch: float
+
+
+@dataclass(frozen=True)
+class Dequantized:
+    """A problem's NF4 weight, written out in full."""
+
+    problem: Problem
+    ours: Timing | None = None
+    elementwise: Timing | None = None  # over as many bytes
+    bitsandbytes: Timing | None = None
+    failure: str = ""
+
+    @property
+    def share(self) -> float:
+        """Of the elementwise kernel's bandwidth."""
+        return float(self.row["share"])
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """As in the group's CSV."""
+        assert self.ours
+        assert self.elementwise
+        return {
+            "weight": f"{self.problem.n}x{self.problem.k}",
+            "latency_us": self.ours.median,
+            "spread_us": self.ours.spread,
+            "gbs": (self.problem.b_bytes + self.problem.dense.b_bytes) / self.ours.median / 1e3,
+            "elementwise_us": self.elementwise.median,
+            "share": self.elementwise.median / self.ours.median,
+            "bitsandbytes_us": self.bitsandbytes and self.bitsandbytes.median,
+        }
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from cute_gemm.plotting import BLUE, GREEN, ORANGE, RED, new_axes, save
-from tuner.bench import drop_in_report, tuning_report
+from tuner.bench import drop_in_report, nf4_report, tuning_report
 from tuner.bench.cases import DROP_IN, TUNING, UNTUNED
-from tuner.bench.result import Benchmark, probes
+from tuner.bench.figures import Dequantized
+from tuner.bench.result import Benchmark, probes, weight_of
 from tuner.provenance import versions_text
 from tuner.quick import FINALISTS
 from tuner.report.markdown import (
@@ -40,6 +41,8 @@ def write_report(result: Benchmark) -> None:
             blocks += drop_in_report.section(name, result.figures.get(name), result.folder)
         elif name == TUNING:
             blocks += tuning_report.section(result.tuning, result.folder)
+        elif _packed(result, name):
+            blocks += nf4_report.section(name, _rows(result, name), _dequantized(result, name), result.folder)
         else:
             blocks += _group(name, _rows(result, name), result.folder)
     tried = [trial for outcome in result.outcomes.values() for trial in outcome.tried]
@@ -54,11 +57,22 @@ def summary(result: Benchmark) -> str:
     def standing(name: str) -> str:
         if name == TUNING:
             return tuning_report.standing(result.tuning)
+        if _packed(result, name):
+            return nf4_report.standing(_rows(result, name), _dequantized(result, name))
         return drop_in_report.standing(result.figures.get(name)) if name in DROP_IN else _standing(_rows(result, name))
 
     return "\n".join(
         [*(f"{name}: {standing(name)}" for name in result.groups), f"Report: {result.folder / 'report.md'}"]
     )
+
+
+def _packed(result: Benchmark, group: str) -> bool:
+    return any(problem.op == "nf4" for problem in result.groups[group])
+
+
+def _dequantized(result: Benchmark, group: str) -> list[Dequantized]:
+    weights = set(map(weight_of, result.groups[group]))
+    return [each for weight, each in result.dequantized.items() if weight in weights]
 
 
 def _rows(result: Benchmark, group: str) -> pd.DataFrame:
@@ -163,6 +177,7 @@ def _chart(rows: pd.DataFrame, path: Path) -> None:
 def _method(result: Benchmark, tried: int) -> Blocks:
     points = [
         *(_product_method(result, tried) if result.timed else []),
+        *[nf4_report.METHOD] * any(_packed(result, name) for name in result.groups),
         f"**Ties.** {TIES}",
         f"**Run.** {result.day}, on {result.gpu.name} with {result.gpu.sms} SMs. {versions_text(result.versions)}.",
     ]
@@ -177,10 +192,10 @@ def _product_method(result: Benchmark, tried: int) -> list[str]:
     return [
         f"**Tuning.** A tuned case had the search of `--quick`, over {counted(result.trials, 'kernel')}: "
         f"{tried:,} configs in all, each checked as in a sweep. The best {FINALISTS} raced, and the figures "
-        f"come from {RACE_ROUNDS} new samples of the winner. Untuned is what `cute_gemm.matmul` picks with no config "
+        f"come from {RACE_ROUNDS} new samples of the winner. Untuned is what our torch functions pick with no config "
         "and no stored winner. [cases.csv](cases.csv) has the figures, errors included.",
         timing_method("up to 512 sets"),
         f"**Limits** are the best that we or cuBLAS reached in this run, on the cases and on {shapes}: "
         f"{limits.flops_per_us / 1e6:,.0f} TFLOP/s, {limits.bytes_per_us / 1e3:,.0f} GB/s and "
-        f"{limits.launch_us:.2f} µs a launch. A case's limit is the longest of the three times that they imply.",
+        f"{limits.launch_us:.2f} µs a launch. A case's `limit_us` is the longest of the three times implied.",
     ]

@@ -1,6 +1,6 @@
 """What a benchmark returns, and the hardware's limits as that run saw them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 from tuner.bench.cases import TUNING, UNTUNED
 from tuner.bench.contest import Outcome
-from tuner.bench.figures import Figures
+from tuner.bench.figures import Dequantized, Figures
 from tuner.bench.tuning import Tuning
 from tuner.trial import Rival, Trial
 
@@ -20,13 +20,18 @@ COLUMNS = (
     *("latency_us", "spread_us", "cublas_us", "cublas_spread_us", "ratio", "bound", "limit_us"),
     *("untuned_ratio", "serial_ratio", "error", "cublas_error"),
     *("compiled_us", "compiled_spread_us", "compiled_ratio", "compiled_verdict"),
-    *("compiled_contiguous", "compiled_error", "compiled_failure"),
+    *("compiled_contiguous", "compiled_error", "compiled_failure", "as_given_ratio"),
 )
 
 
 def probes(gpu: Gpu, dtype: str) -> list[Problem]:
     """Products that meet one limit each: full waves of deep tiles, one long stream of weights, and next to nothing."""
     return [Problem(32 * gpu.sms, 4096, 8192, dtype), Problem(8, 512 * gpu.sms, 4096, dtype), Problem(1, 8, 8, dtype)]
+
+
+def weight_of(problem: Problem) -> Problem:
+    """The same for all products with one shape of B."""
+    return replace(problem, m=1)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class Benchmark:
     day: date
     figures: dict[str, Figures] = field(default_factory=dict)  # of the groups that call the torch functions
     tuning: Tuning = field(default_factory=Tuning)
+    dequantized: dict[Problem, Dequantized] = field(default_factory=dict)  # by `weight_of`
 
     @property
     def timed(self) -> bool:
@@ -67,7 +73,10 @@ class Benchmark:
     def sound(self) -> bool:
         """Whether all that a user could run was right. A loss is no fault."""
         products = all(outcome.tuned and outcome.untuned for outcome in self.outcomes.values())
-        return products and not self.tuning.failure and not any(figures.failure for figures in self.figures.values())
+        failures = [each.failure for each in self.figures.values()] + [
+            each.failure for each in self.dequantized.values()
+        ]
+        return products and not self.tuning.failure and not any(failures)
 
     @cached_property
     def limits(self) -> Limits:
@@ -125,4 +134,5 @@ def _against_compiler(ours: Trial, rival: Rival) -> dict[str, object]:
         "compiled_verdict": ours.timing.verdict(ours.compiled),
         "compiled_contiguous": rival.contiguous,
         "compiled_error": rival.error,
+        "as_given_ratio": ours.rival_as_given and ours.rival_as_given.median / ours.timing.median,
     }

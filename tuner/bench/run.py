@@ -2,8 +2,9 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from cute_gemm.errors import SetupError, UsageError
@@ -13,9 +14,9 @@ from cute_gemm.runtime.gpu import Gpu
 from tuner import defaults
 from tuner.bench.cases import DROP_IN, GIVEN, ODD, TUNING, UNTUNED, USUAL
 from tuner.bench.contest import NO_SEARCH, Contest
-from tuner.bench.drop_in import run_groups
+from tuner.bench.drop_in import dequantizing, run_groups
 from tuner.bench.report import write_report
-from tuner.bench.result import Benchmark, probes
+from tuner.bench.result import Benchmark, probes, weight_of
 from tuner.bench.tuning import Tuning, measure_tuning, read_recordings
 from tuner.builder import Builder
 from tuner.crew import Crew
@@ -40,6 +41,7 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path, recorded: Path
     budgets = _budgets(groups, gpu, dtype, trials)
     for problem in budgets:
         require_memory(problem, gpu)
+    packed = [problem for problem in budgets if problem.op == "nf4"]
     tuning = Tuning(recordings=read_recordings(recorded, groups[TUNING], gpu) if recorded else {})
     named = [] if set(groups) == set(USUAL) else list(groups)
     short = ["all", *(name for name in groups if name not in USUAL)] if set(groups) > set(USUAL) else named
@@ -48,13 +50,17 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path, recorded: Path
 
     command = _command(named, groups.get(GIVEN, []), dtype, trials, recorded)
     versions = software_versions(measured=True)
+    with suppress(PackageNotFoundError):
+        versions |= {"bitsandbytes": version("bitsandbytes")} if packed else {}
     result = Benchmark(gpu, dtype, groups, {}, trials, folder, command, versions, date.today(), tuning=tuning)
     with closing(GpuWorker(0)) as worker, progress_bars(plain_console()) as bars:
         try:
             with closing(Crew()) as crew, closing(Builder(gpu, crew.compilers)) as builder:
                 builder.expect(sum(budgets.values()))
-                for problem, outcome in Contest(builder, worker, bars).run(budgets, groups.get(ODD, [])):
+                for problem, outcome in Contest(builder, worker, bars).run(budgets, [*groups.get(ODD, []), *packed]):
                     result.outcomes[problem] = outcome
+            for weight in dict.fromkeys(map(weight_of, packed)):
+                result.dequantized[weight] = dequantizing(weight, worker)
             for name, figures in run_groups([name for name in groups if name in DROP_IN], dtype, worker, bars):
                 result.figures[name] = figures
             if TUNING in groups:

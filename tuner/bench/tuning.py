@@ -107,7 +107,7 @@ def _duel(exhaustive: Result, scratch: Path, worker: GpuWorker) -> Duel:
 
     gpu, winners = quick.gpu, list(dict.fromkeys(filter(None, [quick.best, exhaustive.best])))
     builds = [build_here(config, problem, gpu) for config in winners]
-    rival = worker.enlist_compiler(problem, caches)  # which finds what the script chose
+    rival = worker.enlist_rival(problem, caches)  # which finds what the script chose
     trials = worker.measure(problem, builds, RACE_ROUNDS)
     ours, best = trials[0], trials[-1]
     if not (ours.ok and best.ok and ours.compiled):

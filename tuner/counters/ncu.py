@@ -54,7 +54,7 @@ def profile(problem: Problem, device: int, names: list[str]) -> list[Profile]:
         record = str(Path(folder) / "kernels.ncu-rep")
         collect = ["--section", "SourceCounters", "--metrics", MISLEADING_METRIC, "--clock-control", "none"]
         target = [sys.executable, "-P", "-m", "tuner.counters.target"]
-        target += [problem.shape, problem.dtype, problem.layout, str(problem.batch), str(device)]
+        target += [problem.shape, problem.dtype, problem.layout, str(problem.batch), problem.op, str(device)]
         _run([ncu, *collect, "--kernel-name", ENTRY, "--export", record, *target, *names], timeout)
         source, raw = (_run([ncu, "--import", record, "--page", page, "--csv"], timeout) for page in ("source", "raw"))
         return parse(source, raw, kernels=len(names))

@@ -12,9 +12,10 @@ from cute_gemm.layout.mma import ATOM
 from cute_gemm.ops.tensors import TORCH_DTYPES
 from cute_gemm.problem import Problem
 from tuner.limits import GUARD_ROWS, frame_extents
+from tuner.measure.weights import Quantized, Right, dense, memory
 
 # Reads A (M, K) and B (N, K), and writes C (M, N). A batch is a leading dimension of all three.
-Product = Callable[[Tensor, Tensor, Tensor], object]
+Product = Callable[[Tensor, Right, Tensor], object]
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def relative_error(found: Tensor, exact: Tensor) -> float:
 class Reference:
     """The product of a and the transpose of b, in fp32 and by cuBLAS."""
 
-    def __init__(self, a: Tensor, b: Tensor, accumulator: str = "fp32") -> None:
+    def __init__(self, a: Tensor, b: Right, accumulator: str = "fp32") -> None:
+        b = dense(b)
         with full_precision():
             self._exact = torch.matmul(a.float(), b.float().mT)
             self._cublas = torch.matmul(a, b.mT).float()
@@ -93,21 +95,22 @@ def _worst(used: Tensor, out: Tensor, expected: Tensor, reference: str) -> str |
     )
 
 
-def random_operands(problem: Problem, generator: torch.Generator, *sets: int) -> tuple[Tensor, Tensor]:
-    """A as (M, K) and B as (N, K), stored in the problem's layout. `sets`, then a batch of over 1, come in front."""
-    leading = (*sets, problem.batch) if problem.batch > 1 else sets
+def random_operands(problem: Problem, generator: torch.Generator) -> tuple[Tensor, Right]:
+    """A as (M, K) and B as (N, K), stored in the problem's layout. A batch of over 1 comes in front."""
+    leading = [problem.batch] * (problem.batch > 1)
 
     def operand(rows: int, transposed: bool) -> Tensor:
         shape = (*leading, problem.k, rows) if transposed else (*leading, rows, problem.k)
         stored = torch.randn(shape, dtype=TORCH_DTYPES[problem.dtype], device=generator.device, generator=generator)
         return stored.mT if transposed else stored
 
-    return operand(problem.m, problem.form.transposed("A")), operand(problem.n, problem.form.transposed("B"))
+    a, b = operand(problem.m, problem.form.transposed("A")), operand(problem.n, problem.form.transposed("B"))
+    return a, Quantized.of(b) if problem.op == "nf4" else b
 
 
-def new_output(a: Tensor, b: Tensor) -> Tensor:
+def new_output(a: Tensor, b: Right) -> Tensor:
     """A contiguous C."""
-    return a.new_empty(*a.shape[:-1], b.shape[-2])
+    return a.new_empty(*a.shape[:-1], dense(b).shape[-2])
 
 
 class Check:
@@ -115,7 +118,7 @@ class Check:
 
     def __init__(self, problem: Problem, generator: torch.Generator, accumulator: str = "fp32") -> None:
         self._operands = a, b = random_operands(problem, generator)
-        self._copies = a.clone(), b.clone()
+        self._copies = [(tensor, tensor.clone()) for tensor in (a, *memory(b))]
         self._reference = Reference(a, b, accumulator)
         self._frame = a.new_empty((*a.shape[:-2], *frame_extents(problem)))
         self._out = self._frame[..., GUARD_ROWS:-GUARD_ROWS, : problem.n]
@@ -126,6 +129,6 @@ class Check:
         product(*self._operands, self._out)
         verdict = self._reference.judge(self._out)
         self._out.fill_(torch.nan)
-        if self._frame.isnan().all() and all(map(torch.equal, self._operands, self._copies)):
+        if self._frame.isnan().all() and all(torch.equal(*pair) for pair in self._copies):
             return verdict
         return replace(verdict, fault="it wrote outside the output")

@@ -22,7 +22,8 @@ class CompiledProduct:
         self._function = torch.compile(_plain, mode=COMPILE_MODE, dynamic=False, fullgraph=True)
         self._results: dict[int, Tensor] = {}
 
-    def __call__(self, a: Tensor, b: Tensor, c: Tensor) -> None:
+    def __call__(self, a: Tensor, b: object, c: Tensor) -> None:
+        assert isinstance(b, Tensor)
         with redirect_stderr(StringIO()):  # Inductor prints its trials into the progress bar
             # Each set keeps its result, so that outputs rotate like the others' and none stays in the L2.
             self._results[c.data_ptr()] = self._function(a, b)

@@ -8,35 +8,46 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from cute_gemm.errors import SetupError
-from cute_gemm.families import estimate_us
+from cute_gemm.call import Call, View
+from cute_gemm.families import FAMILIES, estimate_us
 from cute_gemm.gemm import Gemm, Prepared
-from cute_gemm.ops.tensors import launch, plain_call
-from cute_gemm.problem import Form, Problem
+from cute_gemm.ops.tensors import DTYPE_NAMES, launch, require_cuda_torch, starts_aligned
+from cute_gemm.problem import Problem
 from cute_gemm.runtime.driver import read_gpu
 from tuner.builder import Built
 from tuner.limits import least_possible_us
 from tuner.measure.check import Check, Product, Verdict
-from tuner.measure.timing import Stopwatch
+from tuner.measure.timing import Stopwatch, fastest
+from tuner.measure.weights import Right, dense
 from tuner.trial import Status, Trial
 
 
-def product_of(built: Built, form: Form, device: int) -> Product:
-    """Worked out once for the check's output and once for a contiguous one: a graph captures hundreds of calls."""
-    assert built.binary is not None
-    gemm, by_strides = Gemm(built.config, form, built.binary, device), {}
+def product_of(gemm: Gemm) -> Product:
+    """By exactly this kernel, and worked out once for each kind of output: a graph captures hundreds of calls."""
+    by_strides: dict[tuple[int, ...], Prepared] = {}
 
-    def product(a: Tensor, b: Tensor, c: Tensor) -> None:
+    def product(a: Tensor, b: Right, c: Tensor) -> None:
         if (strides := c.stride()) not in by_strides:
-            by_strides[strides] = Prepared(gemm, plain_call(a, b, c))
-        launch(by_strides[strides], a.data_ptr(), b.data_ptr(), c, 0, device, 1, 1)
+            by_strides[strides] = Prepared(gemm, _plain_call(a, b, c))
+        stored, scales = (b, None) if isinstance(b, Tensor) else (b.weight.codes, b.weight.packed.scales())
+        launch(by_strides[strides], a.data_ptr(), stored.data_ptr(), c, 0, gemm.device, 1, 1, scales)
 
     return product
 
 
+def _plain_call(a: Tensor, b: Right, c: Tensor) -> Call:
+    items = len(c) if c.ndim == 3 else 1
+
+    def view(tensor: Tensor) -> View:
+        (*_, rows, cols), strides = tensor.shape, tensor.stride()
+        return View(rows, cols, strides[-2], strides[-1], (strides[0] * (items > 1), 0), starts_aligned(tensor))
+
+    blocksize = 0 if isinstance(b, Tensor) else b.weight.blocksize
+    return Call(DTYPE_NAMES[c.dtype], view(a), view(dense(b)), view(c), (items, 1), blocksize=blocksize)
+
+
 def use_device(device: int) -> None:
-    if not (torch.version.cuda and torch.cuda.is_available()):
-        raise SetupError(f"there is a GPU, but torch {torch.__version__} cannot use it; install a CUDA 13 build")
+    require_cuda_torch()
     torch.cuda.set_device(device)
 
 
@@ -49,27 +60,37 @@ class Rig:
 
     def measure(self, builds: list[Built], rounds: int) -> list[Trial]:
         """Checks each build, and times those that pass against each other and cuBLAS."""
-        products = [product_of(built, self._problem.form, self._device) for built in builds]
+        products = list(map(self._product, builds))
         trials = list(map(_judged, builds, self._verdicts(builds, products)))
         if passed := [index for index, trial in enumerate(trials) if trial.ok]:
             expected = [self._expected_us(builds[index]) for index in passed]
-            timings, cublas, compiled = self.stopwatch.time([products[index] for index in passed], rounds, expected)
+            timings, cublas, rivals = self.stopwatch.time([products[index] for index in passed], rounds, expected)
             for index, timing in zip(passed, timings, strict=True):
+                trial = replace(trials[index], latency=timing, cublas=cublas)
                 trials[index] = self._plausible(
-                    replace(trials[index], latency=timing, cublas=cublas, compiled=compiled)
+                    replace(trial, compiled=fastest(rivals), rival_as_given=rivals[0]) if rivals else trial
                 )
         return trials
+
+    def _product(self, built: Built) -> Product:
+        assert built.binary is not None
+        return product_of(Gemm(built.config, self._problem.form, built.binary, self._device))
 
     def _verdicts(self, builds: list[Built], products: list[Product]) -> Iterator[Verdict]:
         """The builds share their operands and references, which cost more than the comparison."""
         check, accumulator = None, None
         for built, product in zip(builds, products, strict=True):
             # A workspace may still hold the last config's right answers.
-            if not check or built.config.accumulator != accumulator or built.config.workspace_bytes(self._problem):
+            if not check or built.config.accumulator != accumulator or self._has_workspace(built):
                 check, accumulator = None, built.config.accumulator  # its memory is free for the next
                 check = Check(self._problem, self._generator, accumulator)
             yield (verdict := check(product))
             check = None if verdict.fault else check
+
+    def _has_workspace(self, built: Built) -> bool:
+        return (
+            FAMILIES[built.config.family].needs_copy(self._problem) or built.config.workspace_bytes(self._problem) > 0
+        )
 
     def _expected_us(self, built: Built) -> float:
         known = built.trial.latency

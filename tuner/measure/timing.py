@@ -14,11 +14,13 @@ from cute_gemm.runtime.gpu import Gpu
 from tuner.limits import input_sets
 from tuner.measure.check import Product, Reference, new_output, random_operands
 from tuner.measure.compiled import CompiledProduct
+from tuner.measure.weights import Bitsandbytes, Right, dense
 from tuner.trial import Rival, Timing
 
 SAMPLE_US = 1000  # long enough that the cost of starting a graph does not show
 MAX_LAUNCHES = 512
 FAR_SLOWER = 2
+WRONG_RIVAL = 0.05  # a relative error. Rivals round in other places than we do, so our bound is not theirs.
 
 
 @dataclass(frozen=True)
@@ -40,33 +42,42 @@ class Stopwatch:
         sets = input_sets(problem, gpu)
         # Each has its own allocation: slices of one would start unaligned where sizes are odd, unlike a user's.
         operands = (random_operands(problem, generator) for _ in range(sets))
-        self._sets = [(a, b, new_output(a, b)) for a, b in operands]
+        self.sets = [(a, b, new_output(a, b)) for a, b in operands]
         self._compiled: list[Contender] = []
         self._stream = capture_stream()
         self._launches, self._rest_clocks = sets, 0  # until cuBLAS has shown how long a launch takes
-        first_look = min(timing.median for timing in self.race(self._capture_cublas(), rounds=3))
+        first_look = fastest(self.race(self._capture_cublas(), rounds=3)).median
         self._launches = self._launches_for(first_look)
         self._rest_clocks = round(self._launches * first_look * 1e3 * gpu.clock_ghz)
         self._cublas = self._capture_cublas()
 
-    def enlist_compiler(self) -> Rival:
-        """torch.compile joins every later race."""
-        product = self._compiled_product = CompiledProduct()  # kept, since the graph launches its kernels
-        self._compiled = [self._capture(product, self._launches)]  # it compiles in the call before the capture
-        self._compiled[0].graph.replay()
-        a, b, c = self._sets[0]
-        result = product.result(c)
-        return Rival(result.is_contiguous(), Reference(a, b).judge(result).error)
+    def enlist_rival(self) -> Rival:
+        """torch.compile joins every later race, or for NF4 weights bitsandbytes."""
+        a, b, c = self.sets[0]
+        weights = [b for _, b, _ in self.sets]
+        rivals: list[CompiledProduct | Bitsandbytes] = (
+            [CompiledProduct()] if isinstance(b, Tensor) else [*Bitsandbytes.both(weights)]
+        )
+        self._rivals = rivals  # kept, since the graphs launch their kernels on their memory
+        self._compiled = [self._capture(rival, self._launches) for rival in rivals]  # a first call compiles
+        errors = []
+        for rival, contender in zip(rivals, self._compiled, strict=True):
+            contender.graph.replay()
+            errors.append(Reference(a, b).judge(rival.result(c)).error)
+        if not all(error < WRONG_RIVAL for error in errors):
+            self._compiled = []
+            return Rival(failure=f"its result is wrong, with an error of {np.max(errors):.2g}")
+        return Rival(rivals[0].result(c).is_contiguous(), max(errors))
 
     def time(
         self, products: Sequence[Product], rounds: int, expected_us: Sequence[float]
-    ) -> tuple[list[Timing], Timing, Timing | None]:
-        """The products' times and, from the same rounds, the faster cuBLAS back end's and torch.compile's."""
+    ) -> tuple[list[Timing], Timing, list[Timing]]:
+        """The products' times and, from the same rounds, the faster cuBLAS back end's and each rival's."""
         # All make as many launches as cuBLAS, but for those so slow that a sample would take far longer.
         counts = [min(self._launches, self._launches_for(time / FAR_SLOWER)) for time in expected_us]
         timings = self.race([*map(self._capture, products, counts), *self._cublas, *self._compiled], rounds)
-        compiled = timings.pop() if self._compiled else None
-        return timings[: len(products)], min(timings[len(products) :], key=lambda timing: timing.median), compiled
+        ours, peers = len(products), len(products) + len(self._cublas)
+        return timings[:ours], fastest(timings[ours:peers]), timings[peers:]
 
     def race(self, contenders: Sequence[Contender], rounds: int) -> list[Timing]:
         # Nothing waits until the end, so the host stays ahead and its delays fall outside the samples.
@@ -86,25 +97,25 @@ class Stopwatch:
         ]
 
     def _launches_for(self, launch_us: float) -> int:
-        sets = len(self._sets)
+        sets = len(self.sets)
         return sets * ceil(min(MAX_LAUNCHES, SAMPLE_US / launch_us) / sets)
 
     def _capture(self, product: Product, launches: int) -> Contender:
         graph = torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            product(*self._sets[0])  # cuBLAS makes its handle and workspace on a first call
+            product(*self.sets[0])  # cuBLAS makes its handle and workspace on a first call
             # Not torch.cuda.graph(), which would collect garbage and empty the allocator's cache each time.
             graph.capture_begin()
             for launch in range(launches):
-                product(*self._sets[launch % len(self._sets)])
+                product(*self.sets[launch % len(self.sets)])
             graph.capture_end()
         torch.cuda.current_stream().wait_stream(self._stream)
         return Contender(graph, launches)
 
     def _capture_cublas(self) -> list[Contender]:
-        def product(a: Tensor, b: Tensor, c: Tensor) -> None:
-            torch.matmul(a, b.mT, out=c)
+        def product(a: Tensor, b: Right, c: Tensor) -> None:
+            torch.matmul(a, dense(b).mT, out=c)
 
         before = torch.backends.cuda.preferred_blas_library()
         contenders = []
@@ -125,6 +136,10 @@ def _mark() -> torch.cuda.Event:
     event = torch.cuda.Event(enable_timing=True)
     event.record()
     return event
+
+
+def fastest(timings: Sequence[Timing]) -> Timing:
+    return min(timings, key=lambda timing: timing.median)
 
 
 def summary(samples: list[float]) -> Timing:

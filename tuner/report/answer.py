@@ -15,6 +15,8 @@ def _standing(best: Trial) -> str:
 
 
 def _call(best: Trial, problem: Problem) -> str:
+    if problem.op == "nf4":
+        return f'cute_gemm.nf4.linear(a, w, config="{best.config}")'
     flip = ".T" if problem.batch == 1 else ".mT"
     a, w = "a" + flip * problem.form.transposed("A"), "w" + flip * (not problem.form.transposed("B"))
     return f'cute_gemm.matmul({a}, {w}, config="{best.config}")'
@@ -72,6 +74,11 @@ def answer(result: Result) -> Blocks:
             )
         ]
     )
+    if problem.op == "nf4":
+        yield (
+            f"cuBLAS gets the weights dequantised to {problem.dtype} beforehand. For a config of a dense family, "
+            "dequantising them is part of the time. Both rates count the packed weights' bytes."
+        )
     a = _stored_shape(problem, problem.m, problem.form.transposed("A"))
     w = _stored_shape(problem, problem.n, problem.form.transposed("B"))
     yield f"```python\nc = {_call(best, problem)}  # a is {a}, w is {w}\n```"

@@ -65,6 +65,7 @@ FACTORS = {
         FOOTPRINT,
     ),
     "split": Factor("Split of K", "Warps", "A block's warps share out K, and add their sums at the end.", FOOTPRINT),
+    "tile": Factor("Tile", "MxNxK", "A block's share of N is an argument of the launch.", FOOTPRINT),
     "band": Factor(
         "Tile order", "Band", "Clusters run down this many rows of C before they step right.", ("Conflict",)
     ),

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, gcd, prod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from cute_gemm.families.rules import covering_tiles, name_parts, ring_rejection
+from cute_gemm.layout.algebra import WARP
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem, extents_text, parse_extents
 from cute_gemm.runtime.arguments import Entry
@@ -31,9 +32,8 @@ SWIZZLE_SPANS = {Swizzle.for_rows(cols, ELEMENT_BYTES): cols for cols in (64, 32
 SCHEDULES = {"single": 1, "cooperative": 2, "pingpong": 2}
 ARRANGEMENTS = {name + "_swapped" * swapped: (name, swapped) for swapped in (False, True) for name in SCHEDULES}
 
-EXAMPLE = "hopper_128x256x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl0"
 NAME = re.compile(
-    f"hopper_(?P<tile>[^_]+)_(?P<arrangement>{'|'.join(ARRANGEMENTS)})_s(?P<stages>[0-9]{{1,9}})"
+    f"[a-z0-9]+_(?P<tile>[^_]+)_(?P<arrangement>{'|'.join(ARRANGEMENTS)})_s(?P<stages>[0-9]{{1,9}})"
     "_(?P<swizzle>[^_]+)_c(?P<cluster>[^_]+)_k(?P<split>[0-9]{1,9})_b(?P<band>[0-9]{1,9})"
     "(?:_pdl(?P<prefetch>[0-9]{1,9}))?(?P<warms>_warm)?(?P<streams_b>_streamb)?"
 )
@@ -43,6 +43,9 @@ NAME = re.compile(
 class HopperConfig:
     family: ClassVar[str] = "hopper"
     accumulator: ClassVar[str] = "fp32"
+    example: ClassVar[str] = "hopper_128x256x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl0"
+    helpers: ClassVar[int] = 0  # warps that fill the ring beside the two producers
+    table_bytes: ClassVar[int] = 0
 
     tile: tuple[int, int, int]
     schedule: str
@@ -58,8 +61,8 @@ class HopperConfig:
     warms: bool = False  # all of A and B are brought into L2 at the start
 
     @classmethod
-    def parse(cls, name: str) -> "HopperConfig":
-        match = name_parts(name, NAME, EXAMPLE)
+    def parse(cls, name: str) -> Self:
+        match = name_parts(name, NAME, cls.example)
         m, n, k = parse_extents(match["tile"], "MxNxK")
         down, across, deep = parse_extents(match["cluster"], "MxNxK")
         schedule, swapped = ARRANGEMENTS[match["arrangement"]]
@@ -109,7 +112,7 @@ class HopperConfig:
     def arrangement(self) -> str:
         return self.schedule + "_swapped" * self.swapped
 
-    def arranged(self, arrangement: str) -> "HopperConfig":
+    def arranged(self, arrangement: str) -> Self:
         schedule, swapped = ARRANGEMENTS[arrangement]
         return replace(self, schedule=schedule, swapped=swapped)
 
@@ -155,10 +158,23 @@ class HopperConfig:
         return self.split // self.cluster[2]
 
     @property
+    def lends(self) -> bool:
+        """Whether the producers give up registers to the consumers."""
+        return self.consumers == 2 and self.registers >= EVEN_REGISTERS
+
+    @property
+    def registers(self) -> int:
+        """A consumer thread's, at most."""
+        return int(self.sums * (1.5 if self.defers else 1)) + self.other_registers
+
+    @property
+    def other_registers(self) -> int:
+        return ADDRESS_REGISTERS
+
+    @property
     def threads(self) -> int:
-        """The producers are two warps, or a warpgroup where they must lend registers: only warpgroups can."""
-        lends = self.consumers == 2 and self.sums * (1.5 if self.defers else 1) + ADDRESS_REGISTERS >= EVEN_REGISTERS
-        return WARPGROUP * self.consumers + (WARPGROUP if lends else 64)
+        """The producers are two warps, or a warpgroup where they lend registers: only warpgroups can."""
+        return WARPGROUP * self.consumers + (WARPGROUP if self.lends else WARP * (2 + self.helpers))
 
     @property
     def register_limit(self) -> int:
@@ -167,12 +183,16 @@ class HopperConfig:
     @property
     def defers(self) -> bool:
         """Whether a tile waits in registers, to be stored under the next one's MMAs. Ping-pong overlaps already."""
-        fits = 1.5 * self.sums + ADDRESS_REGISTERS <= self.register_limit
+        fits = 1.5 * self.sums + self.other_registers <= self.register_limit
         return self.split == 1 and self.schedule != "pingpong" and self.sums > 64 and fits
+
+    def packing(self, operand: str) -> int:
+        """The values in one of an operand's 16-bit elements."""
+        return 1
 
     def stored(self, form: Form, operand: str) -> tuple[int, int]:
         """The rows and columns of an operand's K tile as it lies in memory."""
-        rows, k = self.tile[operand == "B"], self.tile[2]
+        rows, k = self.tile[operand == "B"], self.tile[2] // self.packing(operand)
         return (k, rows) if form.transposed(operand) else (rows, k)
 
     def load_box(self, form: Form, operand: str) -> tuple[int, int]:
@@ -242,8 +262,8 @@ class HopperConfig:
 
     @property
     def ring_bytes(self) -> int:
-        """With its barriers."""
-        return self.stages * self.slot_bytes + 8 * (2 * self.stages + 2)
+        """With its barriers, and any table."""
+        return self.table_bytes + self.stages * self.slot_bytes + 8 * (2 * self.stages + 2)
 
     @cached_property
     def shared_bytes(self) -> int:
@@ -272,10 +292,10 @@ class HopperConfig:
 
     def expected_blocks(self, gpu: Gpu) -> int:
         """Blocks an SM that the compiler is asked to leave room for. The second is for the next kernel."""
-        if self.threads == 3 * WARPGROUP:
+        if self.lends:
             return 1
-        registers = max(64, self.sums * (1.5 if self.defers else 1) + ADDRESS_REGISTERS - 8)
-        return min(2, gpu.resident_blocks(self.threads, min(int(registers), EVEN_REGISTERS + 1), self.shared_bytes))
+        registers = max(64, self.registers - 8)
+        return min(2, gpu.resident_blocks(self.threads, min(registers, EVEN_REGISTERS + 1), self.shared_bytes))
 
     def rejection(self, form: Form, gpu: Gpu) -> str | None:
         """Why this config cannot be compiled for `form` and `gpu`, or None."""
@@ -302,10 +322,10 @@ class HopperConfig:
             )
         if self.tile[2] % (depth := max(WGMMA_K, SWIZZLE_SPANS[self.swizzle])) or self.tile[2] > MAX_BOX:
             return f"with {self.swizzle} the tile's K must be a multiple of {depth} up to {MAX_BOX}; not {tile}"
-        if self.sums + ADDRESS_REGISTERS > self.register_limit:
+        if self.sums + self.other_registers > self.register_limit:
             return (
                 f"{tile} under {self.schedule} needs {self.sums} registers a thread for sums alone; "
-                f"{self.register_limit - ADDRESS_REGISTERS} are free"
+                f"{self.register_limit - self.other_registers} are free"
             )
         return None
 

@@ -117,11 +117,6 @@ def tile_counts(kernel: Traits, cluster: Numbers, m: Numbers, problem: Problem) 
     return problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(problem.n / (kernel.n * across)) * across
 
 
-def estimate_us(config: HopperConfig, problem: Problem, gpu: Gpu) -> float:
-    traits = Traits.of(config, problem.form, gpu)
-    return float(estimates_us(traits, config.cluster, config.split, config.warms, problem.m, problem, gpu))
-
-
 def estimates_us(
     kernel: Traits, cluster: Numbers, split: Numbers, warms: Numbers, m: Numbers, problem: Problem, gpu: Gpu
 ) -> Numbers:

@@ -1,13 +1,13 @@
 """Compiled kernels under every launch that they could have, estimated all at once."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
-from cute_gemm.families.hopper.config import MAX_SPLIT, HopperConfig
-from cute_gemm.families.hopper.estimate import Traits, estimates_us, tile_counts, usable_sms
+from cute_gemm.families.hopper.config import ARRANGEMENTS, MAX_SPLIT, HopperConfig
+from cute_gemm.families.hopper.estimate import Numbers, Traits, estimates_us, tile_counts, usable_sms
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
@@ -20,10 +20,28 @@ WARM_BYTES = (0.4e6, 10e6)
 STREAM_BYTES, STREAM_ROWS = 4e6, 3
 
 
+@dataclass(frozen=True)
+class Variant:
+    """What sets a family apart from the others on hopper.cuh."""
+
+    config: type[HopperConfig]
+    arrangements: tuple[str, ...]
+    estimates_us: Callable[..., Numbers]
+    crowds: bool = False  # a split of K is to fill every place for a block, and not just every SM
+
+    def estimate_us(self, config: HopperConfig, problem: Problem, gpu: Gpu) -> float:
+        traits = Traits.of(config, problem.form, gpu)
+        return float(self.estimates_us(traits, config.cluster, config.split, config.warms, problem.m, problem, gpu))
+
+
+DENSE = Variant(HopperConfig, tuple(ARRANGEMENTS), estimates_us)
+
+
 class Kernels:
     """Configs of which only the compiled part counts. Any split above 1 marks a kernel that splits K."""
 
-    def __init__(self, configs: Sequence[HopperConfig], form: Form, gpu: Gpu) -> None:
+    def __init__(self, configs: Sequence[HopperConfig], form: Form, gpu: Gpu, variant: Variant) -> None:
+        self.variant = variant
         self.configs = [config for config in configs if not config.rejection(form, gpu)]
         traits = [Traits.of(config, form, gpu) for config in self.configs]
         columns = zip(*traits, strict=True) if traits else [()] * len(Traits._fields)
@@ -59,7 +77,8 @@ class Field:
         down, across, deep = cluster
         tiles = tile_counts(kernel, cluster, m, problem)
         k_tiles = np.ceil(problem.k / kernel.k)
-        filling = np.clip(usable_sms(down * across, gpu) // tiles, 1, MAX_SPLIT)
+        places = usable_sms(down * across, gpu) * (1 + kernels.variant.crowds * kernel.small)
+        filling = np.clip(places // tiles, 1, MAX_SPLIT)
         filling = np.ceil(k_tiles / np.ceil(k_tiles / filling))  # with no empty part
         wanted = split or np.where(kernels.splits, np.where(deep > 1, deep, filling), 1)
         self._splits = np.broadcast_to(wanted, tiles.shape)
@@ -69,7 +88,8 @@ class Field:
         most = WARM_BYTES[1] / np.where(kernel.small, 1, 2) * (problem.batch == 1)
         self._warms = (operand_bytes > WARM_BYTES[0]) & (operand_bytes < most)
         runs = kernels.allow(clusters) & (kernels.splits == (self._splits > 1)) & (self._splits % deep == 0)
-        self.times = np.where(runs, estimates_us(kernel, cluster, self._splits, self._warms, m, problem, gpu), np.inf)
+        times = kernels.variant.estimates_us(kernel, cluster, self._splits, self._warms, m, problem, gpu)
+        self.times = np.where(runs, times, np.inf)
 
     def config(self, row: int, kernel: int, cluster: int) -> HopperConfig:
         config, m, problem = self._kernels.configs[kernel], self._ms[row], self._problem
@@ -81,7 +101,5 @@ class Field:
             split=int(self._splits[row, kernel, cluster]),
             prefetch=2 if problem.k <= SHORT_K and problem.k % 64 == 0 and long else 0,
             warms=bool(self._warms[row, kernel, 0]),
-            streams_b=m <= STREAM_ROWS * config.tile[0]
-            and ELEMENT_BYTES * problem.n * problem.k > STREAM_BYTES
-            and m < problem.n,
+            streams_b=m <= STREAM_ROWS * config.tile[0] and problem.b_bytes > STREAM_BYTES and m < problem.n,
         )

@@ -96,7 +96,8 @@ def _box_plan(config: HopperConfig) -> StorePlan:
 
 def shared_accesses(config: HopperConfig, problem: Problem) -> list[SharedAccess]:
     form, tiles = problem.form, config.tile_count(problem)
-    accesses = [_mma_reads(config, form, name, tiles * config.split * config.k_tiles(problem.k)) for name in "AB"]
+    k_tiles = tiles * config.split * config.k_tiles(problem.k)
+    accesses = [_mma_reads(config, form, name, k_tiles) for name in "AB" if config.packing(name) == 1]
     if plan := store_plan(config, form):
         boxes = tiles * 4 * config.sharers * plan.boxes.values.size()
         warp = Partition(split(plan.from_registers.threads, WARP)[0], plan.from_registers.values, VECTOR)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cute_gemm.families.hopper.config import ARRANGEMENTS, SWIZZLE_SPANS, HopperConfig
-from cute_gemm.families.hopper.field import CLUSTERS, Field, Kernels
+from cute_gemm.families.hopper.field import CLUSTERS, Field, Kernels, Variant
 from cute_gemm.families.space import STAGES, Space
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
@@ -27,9 +27,9 @@ SENSIBLE = 500  # and into an exhaustive one, where the last is expected to take
 SAMENESS = 0.015  # each config ranks this much lower than the last with its tile, since the model errs by tile
 
 
-def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfig]:
+def candidates(variant: Variant, problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfig]:
     """Configs in the cost model's order, and then the same with the other stage counts and swizzles."""
-    favourites, refused = _ranked(problem, gpu, space, FAVOURITES)
+    favourites, refused = _ranked(variant, problem, gpu, space, FAVOURITES)
     yield from favourites
     for favourite, stages, swizzle in product(favourites, space.stages or STAGES, space.swizzles or SWIZZLE_SPANS):
         config = replace(favourite, stages=stages, swizzle=swizzle)
@@ -38,11 +38,13 @@ def candidates(problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfi
     yield from refused
 
 
-def sensible(problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfig]:
-    return chain(*_ranked(problem, gpu, space, SENSIBLE))
+def sensible(variant: Variant, problem: Problem, gpu: Gpu, space: Space) -> Iterator[HopperConfig]:
+    return chain(*_ranked(variant, problem, gpu, space, SENSIBLE))
 
 
-def variations(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> dict[str, list[HopperConfig]]:
+def variations(
+    variant: Variant, config: HopperConfig, problem: Problem, gpu: Gpu, space: Space
+) -> dict[str, list[HopperConfig]]:
     def runs(configs: list[HopperConfig]) -> list[HopperConfig]:
         return [each for each in configs if not each.rejection(problem.form, gpu)]
 
@@ -51,8 +53,8 @@ def variations(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -
     factors = {
         "swizzle": [replace(config, swizzle=swizzle) for swizzle in space.swizzles or SWIZZLE_SPANS],
         "stages": [replace(config, stages=stages) for stages in space.stages or STAGES],
-        "warpgroups": runs([config.arranged(name) for name in space.warpgroups or ARRANGEMENTS]),
-        "cluster": runs(_spreads(config, problem, gpu, space)),
+        "warpgroups": runs([config.arranged(name) for name in space.warpgroups or variant.arrangements]),
+        "cluster": runs(_spreads(variant, config, problem, gpu, space)),
         "band": [replace(config, band=band) for band in BANDS if several_waves],
         "dependent_launch": [replace(config, prefetch=prefetch) for prefetch in PREFETCHES],
         "warm_l2": [replace(config, warms=warms) for warms in (False, True) if fits_l2],
@@ -62,7 +64,9 @@ def variations(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -
     return {factor: configs for factor, configs in rows.items() if len(configs) > 1}
 
 
-def _ranked(problem: Problem, gpu: Gpu, space: Space, count: int) -> tuple[list[HopperConfig], list[HopperConfig]]:
+def _ranked(
+    variant: Variant, problem: Problem, gpu: Gpu, space: Space, count: int
+) -> tuple[list[HopperConfig], list[HopperConfig]]:
     """The cost model's favourites, and a config for each choice that cannot run."""
     times: dict[HopperConfig, float] = {}
     # Each choice of the user's gets its share, however little the cost model thinks of it.
@@ -70,8 +74,8 @@ def _ranked(problem: Problem, gpu: Gpu, space: Space, count: int) -> tuple[list[
     refused = []
     for tiles, warpgroups, clusters, splits in pins:
         narrowed = replace(space, tiles=tiles, warpgroups=warpgroups, clusters=clusters, splits=splits)
-        found = _favourites(problem, gpu, narrowed, max(6, count // len(pins)))
-        refused += [] if found else [_any_config(narrowed)]
+        found = _favourites(variant, problem, gpu, narrowed, max(6, count // len(pins)))
+        refused += [] if found else [_any_config(variant, narrowed)]
         times |= found
     return sorted(times, key=times.__getitem__), refused
 
@@ -80,9 +84,9 @@ def _singly(pinned: tuple[Any, ...]) -> list[tuple[Any, ...]]:
     return [(choice,) for choice in pinned] or [()]
 
 
-def _favourites(problem: Problem, gpu: Gpu, space: Space, count: int) -> dict[HopperConfig, float]:
+def _favourites(variant: Variant, problem: Problem, gpu: Gpu, space: Space, count: int) -> dict[HopperConfig, float]:
     """With their estimates, as `SAMENESS` has spread them."""
-    kernels = _kernels(replace(space, clusters=(), splits=()), problem.form, gpu)
+    kernels = _kernels(variant, replace(space, clusters=(), splits=()), problem.form, gpu)
     if not kernels.configs:
         return {}
     field = Field(kernels, problem, gpu, [problem.m], space.clusters or CLUSTERS, *space.splits)
@@ -96,40 +100,41 @@ def _favourites(problem: Problem, gpu: Gpu, space: Space, count: int) -> dict[Ho
     return {config: time for config, time in found.items() if not config.rejection(problem.form, gpu)}
 
 
-def _plain(tile: tuple[int, ...], arrangement: str, space: Space) -> HopperConfig:
+def _plain(variant: Variant, tile: tuple[int, ...], arrangement: str, space: Space) -> HopperConfig:
     """With the widest swizzle that the tile's K and the user allow, and the fewest stages."""
     m, n, k = tile
     widest = Swizzle.for_rows(gcd(k, 64), ELEMENT_BYTES)
     allowed = [s for s in SWIZZLE_SPANS if s in space.swizzles and k % SWIZZLE_SPANS[s] == 0]
     swizzle = (allowed or space.swizzles or [widest])[0]
     schedule, swapped = ARRANGEMENTS[arrangement]
-    return HopperConfig((m, n, k), schedule, swapped, min(space.stages or STAGES), swizzle, (1, 1, 1), 1, 8, 0)
+    return variant.config((m, n, k), schedule, swapped, min(space.stages or STAGES), swizzle, (1, 1, 1), 1, 8, 0)
 
 
-def _any_config(space: Space) -> HopperConfig:
+def _any_config(variant: Variant, space: Space) -> HopperConfig:
     """One that has the user's choices, to be refused with its reason."""
     tile = (*space.tiles, (128, 128, 64))[0]
     plainest = "single_swapped" if tile[0] % 64 and not tile[1] % 64 else "single" if tile[0] % 128 else "cooperative"
-    config = _plain(tile, (*space.warpgroups, plainest)[0], space)
+    plainest = plainest if plainest in variant.arrangements else variant.arrangements[0]
+    config = _plain(variant, tile, (*space.warpgroups, plainest)[0], space)
     down, across, deep = (*space.clusters, config.cluster)[0]
     return replace(config, cluster=(down, across, deep), split=(*space.splits, deep)[0])
 
 
 @lru_cache(maxsize=64)
-def _kernels(space: Space, form: Form, gpu: Gpu) -> Kernels:
+def _kernels(variant: Variant, space: Space, form: Form, gpu: Gpu) -> Kernels:
     """Every tile and arrangement, with K whole and split, in each of its rings."""
     configs = []
-    for name in space.warpgroups or ARRANGEMENTS:
+    for name in space.warpgroups or variant.arrangements:
         sides = (pair[:: -1 if ARRANGEMENTS[name][1] else 1] for pair in product(LEFT_ROWS, RIGHT_ROWS))
         for tile in space.tiles or [(*pair, k) for pair, k in product(sides, DEPTHS)]:
-            config = _plain(tile, name, space)
-            if space.tiles or _plausible(config, bool(space.warpgroups)):
+            config = _plain(variant, tile, name, space)
+            if space.tiles or _plausible(config, bool(space.warpgroups) or "single" not in variant.arrangements):
                 configs += [ring for split in (1, 2) for ring in _rings(replace(config, split=split), gpu, space)]
-    return Kernels(configs, form, gpu)
+    return Kernels(configs, form, gpu, variant)
 
 
 def _plausible(config: HopperConfig, asked: bool) -> bool:
-    """`asked` is whether the user chose its warpgroups."""
+    """`asked` is whether its warpgroups are the user's choice, or the family's only kind."""
     (m, n, k), right = config.tile, config.sides[1]
     return (
         (k == DEPTHS[0] or config.slot_bytes <= 48 << 10)
@@ -150,11 +155,11 @@ def _rings(config: HopperConfig, gpu: Gpu, space: Space) -> list[HopperConfig]:
     return list(dict.fromkeys(rings))
 
 
-def _spreads(config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> list[HopperConfig]:
+def _spreads(variant: Variant, config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> list[HopperConfig]:
     """The config in each cluster that the problem can fill, with K whole, and split as far as there are SMs."""
     rows, cols = ceil(problem.m / config.tile[0]), ceil(problem.n / config.tile[1])
     clusters = space.clusters or tuple(each for each in CLUSTERS if each[0] <= rows and each[1] <= cols)
-    kernels = Kernels([replace(config, cluster=(1, 1, 1), split=split) for split in (1, 2)], problem.form, gpu)
+    kernels = Kernels([replace(config, cluster=(1, 1, 1), split=split) for split in (1, 2)], problem.form, gpu, variant)
     spreads = [replace(config, split=config.split * 3 // 4)] * (config.slices > 4 and not space.splits)
     for split in space.splits or [0]:
         field = Field(kernels, problem, gpu, [problem.m], clusters, split)

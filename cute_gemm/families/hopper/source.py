@@ -1,5 +1,7 @@
 """A config as C++: one include, one struct of types and numbers, and the entry points."""
 
+from collections.abc import Sequence
+
 from pycute import Layout
 
 from cute_gemm.families.cpp import (
@@ -32,31 +34,35 @@ def major(form: Form, operand: str) -> str:
 
 def wgmma_atom(config: HopperConfig, form: Form) -> str:
     majors = ", ".join(f"SM90::GMMA::Major::{major(form, operand)}" for operand in config.left_and_right)
-    return f"SM90::GMMA::MMA_64x{config.share[1]}x16_{atom_types(form.dtype, config.accumulator)}_SS<{majors}>"
+    left = "S" if config.packing("B") == 1 else "R"  # codes are decoded in registers
+    return f"SM90::GMMA::MMA_64x{config.share[1]}x16_{atom_types(form.dtype, config.accumulator)}_{left}S<{majors}>"
 
 
-def source(config: HopperConfig, form: Form, gpu: Gpu) -> str:
+def source(config: HopperConfig, form: Form, gpu: Gpu, feed: str = "SharedFeed", b_members: Sequence[str] = ()) -> str:
     """Nothing here depends on a launch's arguments, so configs that differ only in those are compiled once."""
     (m, n, k), (left_step, right_step) = config.tile, warpgroup_steps(config)
+    slot, table = config.slot_bytes // ELEMENT_BYTES, config.table_bytes // ELEMENT_BYTES
     extended = EXTENDED_SHAPES * extended_shapes(config)
     return f"""\
-{extended}#include "hopper.cuh"
+{extended}#include "{config.family}.cuh"
 
 namespace cute_gemm {{
 
 struct Config {{
   using Element = {cpp_type(form.dtype)};
   using Mma = {wgmma_atom(config, form)};
+  using Feed = {feed}<Config>;
   static constexpr int TileM = {m}, TileN = {n}, TileK = {k};
-  static constexpr int LeftStep = {left_step}, RightStep = {right_step};
-  static constexpr int Threads = {config.threads}, Consumers = {config.consumers}, Atoms = {config.atoms};
+  static constexpr int LeftStep = {left_step}, RightStep = {right_step}, Atoms = {config.atoms};
+  static constexpr int Threads = {config.threads}, Consumers = {config.consumers}, Helpers = {config.helpers};
   static constexpr int Stages = {config.stages}, SharedBytes = {config.shared_bytes};
+  static constexpr int SlotSize = {slot}, TableSize = {table};
   static constexpr bool PingPong = {cpp_bool(config.schedule == "pingpong")}, Swapped = {cpp_bool(config.swapped)};
-  static constexpr bool Split = {cpp_bool(config.split > 1)};
+  static constexpr bool Split = {cpp_bool(config.split > 1)}, Lends = {cpp_bool(config.lends)};
 
 {struct("A", _operand(config, form, "A", start=0))}
 
-{struct("B", _operand(config, form, "B", start=m * k))}
+{struct("B", [*_operand(config, form, "B", start=m * k), *b_members])}
 
 {struct("C", _epilogue(config, form))}
 }};
@@ -93,7 +99,7 @@ def _operand(config: HopperConfig, form: Form, operand: str, start: int) -> list
     mode = f"B{span * ELEMENT_BYTES}" if swizzle.bits else "INTERLEAVE"
     return [
         transposed_member(form, operand),
-        f"static constexpr int Start = {start}, Span = {span};",
+        f"static constexpr int Start = {start}, Span = {span}, Packing = {config.packing(operand)};",
         f"static constexpr auto Mode = SM90::GMMA::LayoutType::{mode};  // {swizzle.cpp} on element offsets",
         f"using Shared = {layout_cpp(shared_layout(config, form, operand))};",
     ]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 
 from cute_gemm.families.hopper.config import HopperConfig
-from cute_gemm.families.hopper.field import Field, Kernels
+from cute_gemm.families.hopper.field import DENSE, Field, Kernels, Variant
 from cute_gemm.families.stock import Stock, stock_form
-from cute_gemm.problem import Form, Problem
+from cute_gemm.problem import Problem
 from cute_gemm.runtime.gpu import Gpu
 
 WHOLE_K = """
@@ -23,20 +23,24 @@ SPLIT_K = """
 128x128x64_cooperative_s7 64x16x256_single_s5 64x32x128_single_s4 64x32x128_single_s8 64x64x128_single_s7
 64x96x128_single_s5 16x64x128_single_swapped_s8 32x64x128_single_swapped_s8 96x64x128_single_swapped_s5
 """
-CONFIGS = [
-    HopperConfig.parse(f"hopper_{kernel}_B3M3S3_c1x1x1_k{split}_b8_pdl0")
-    for split, kernels in ((1, WHOLE_K), (2, SPLIT_K))
-    for kernel in kernels.split()
-]
 
 
-@cache
-def _kernels(form: Form, gpu: Gpu) -> Kernels:
-    return Kernels(CONFIGS, form, gpu)
+def stock_configs(variant: Variant, whole_k: str, split_k: str) -> tuple[HopperConfig, ...]:
+    return tuple(
+        variant.config.parse(f"{variant.config.family}_{kernel}_B3M3S3_c1x1x1_k{split}_b8_pdl0")
+        for split, kernels in ((1, whole_k), (2, split_k))
+        for kernel in kernels.split()
+    )
 
 
-def stock(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> Stock | None:
-    kernels = _kernels(stock_form(problem), gpu)
+CONFIGS = stock_configs(DENSE, WHOLE_K, SPLIT_K)
+_kernels = cache(Kernels)
+
+
+def stock(
+    variant: Variant, configs: Sequence[HopperConfig], problem: Problem, gpu: Gpu, ms: Sequence[int]
+) -> Stock | None:
+    kernels = _kernels(configs, stock_form(problem), gpu, variant)
     if not kernels.configs:
         return None
     field = Field(kernels, problem, gpu, ms)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import ClassVar
 
-from cute_gemm.families.rules import covering_tiles, name_parts
+from cute_gemm.families.rules import covering_tiles, mma_sync_rejection, name_parts
 from cute_gemm.layout.algebra import WARP, is_power_of_two
 from cute_gemm.problem import Form, Problem, extents_text, parse_extents
 from cute_gemm.runtime.arguments import Entry
@@ -90,9 +90,8 @@ class TinyConfig:
     def rejection(self, form: Form, gpu: Gpu) -> str | None:
         """Why this config cannot be compiled for `form` and `gpu`, or None."""
         tile = extents_text(self.tile)
-        if gpu.capability < (least := 90 if self.dependent else 80):
-            needs = "dependent launch" if self.dependent else "this mma.sync"
-            return f"{needs} needs sm_{least} or later, not {gpu.arch}"
+        if reason := mma_sync_rejection(self.dependent, gpu):
+            return reason
         if form.layout != "TN":
             return f"its loads go straight to the MMA's registers, so it reads only TN, not {form.layout}"
         if not all(is_power_of_two(side) and side <= MAX_SIDE for side in self.tile[:2]):

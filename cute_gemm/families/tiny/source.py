@@ -3,7 +3,7 @@
 from pycute import Layout
 
 from cute_gemm.families.cpp import cpp_bool, cpp_type, mma_sync_atom, partition_alias, struct
-from cute_gemm.families.quads import quad_members
+from cute_gemm.families.quads import swapped_mma_members
 from cute_gemm.families.tiny.config import LOAD_K, TinyConfig
 from cute_gemm.layout.algebra import Partition
 from cute_gemm.problem import VECTOR, Form
@@ -26,7 +26,7 @@ struct Config {{
 
 {struct("B", _operand(config, config.groups[1]))}
 
-{struct("C", _epilogue(config, form))}
+{struct("C", swapped_mma_members(form, *(8 * groups for groups in config.groups)))}
 }};
 
 extern "C" __global__ void __launch_bounds__(Config::Threads, 1)
@@ -69,10 +69,3 @@ def _operand(config: TinyConfig, groups: int) -> list[str]:
         f"static constexpr int Groups = {groups};",
         partition_alias("FromGlobal", Partition(threads, values, VECTOR)),
     ]
-
-
-def _epilogue(config: TinyConfig, form: Form) -> list[str]:
-    """mma.sync's result, transposed: its 16 rows are columns of C."""
-    rows, cols = (8 * groups for groups in config.groups)
-    lanes = Layout((4, 8), (2 * cols, 1))
-    return quad_members(form, Partition(lanes, Layout((2, 2, rows // 8, cols // 16), (cols, 8, 8 * cols, 16))), cols)

@@ -1,0 +1,104 @@
+"""The NF4 kernels on real tensors. All that follows from shapes and strides is worked out once, and kept."""
+
+from dataclasses import replace
+from functools import lru_cache
+from threading import Lock
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cute_gemm import winners
+from cute_gemm.call import View
+from cute_gemm.copies import DEQUANTIZE_ENTRY, dequantize_source, dequantizing
+from cute_gemm.errors import UsageError
+from cute_gemm.gemm import Prepared, copy_kernel
+from cute_gemm.nf4.packed import Packed
+from cute_gemm.ops.checks import result_shape
+from cute_gemm.ops.eager import MAX_ROUTINES, allocator, chosen_gemm
+from cute_gemm.ops.geometry import call_of
+from cute_gemm.ops.tensors import DTYPE_NAMES, launch
+from cute_gemm.runtime.arguments import Dequantizing
+from cute_gemm.runtime.driver import read_gpu
+from cute_gemm.runtime.launch import Launches
+
+_routines: dict[Any, Any] = {}
+_dequantizing = Lock()  # threads share the arguments until the driver has copied them
+winners.listeners.append(_routines.clear)
+
+
+def new_dense(weight: Packed, dtype: torch.dtype) -> Tensor:
+    if dtype not in DTYPE_NAMES:
+        raise UsageError(f"weights are dequantised to torch.float16 or torch.bfloat16, not {dtype!r}")
+    _require_gpu(weight)
+    return weight.codes.new_empty((weight.rows, weight.cols), dtype=dtype)
+
+
+def dequantize(weight: Packed, out: Tensor) -> Tensor:
+    """`out` is one of `new_dense`."""
+    device = out.get_device()
+    launches, arguments = _dequantizer(weight.rows, weight.cols, out.dtype, device)
+    with _dequantizing:
+        arguments.codes.data, arguments.out.data = weight.codes.data_ptr(), out.data_ptr()
+        arguments.scales = weight.scales()
+        launches.enqueue(torch._C._cuda_getCurrentRawStream(device))
+    return out
+
+
+@lru_cache(maxsize=MAX_ROUTINES)
+def _dequantizer(rows: int, cols: int, dtype: torch.dtype, device: int) -> tuple[Launches, Dequantizing]:
+    dependent, (grid, arguments) = read_gpu(device).capability >= 90, dequantizing(rows, cols)
+    kernel = copy_kernel(dequantize_source(DTYPE_NAMES[dtype]), DEQUANTIZE_ENTRY, device, dependent)
+    return Launches(device, [(kernel, grid, arguments)]), arguments
+
+
+def new_result(input: Tensor, weight: Packed, bias: Tensor | None) -> Tensor:
+    """Refuses what `linear` cannot take. Sizes may be symbolic."""
+    if input.shape[-1:] != (weight.cols,):
+        raise UsageError(
+            f"a {weight.rows}x{weight.cols} weight takes input (..., {weight.cols}), not {tuple(input.shape)}"
+        )
+    if bias is not None and bias.shape != (weight.rows,):
+        raise UsageError(f"bias must be ({weight.rows},), not {tuple(bias.shape)}")
+    _require_gpu(weight)
+    return input.new_empty(result_shape(input, _stand_in(weight, input), bias))
+
+
+def linear(input: Tensor, weight: Packed, bias: Tensor | None, config: str | None) -> Tensor:
+    """These lines are most of what a call costs the host, so they call as little as they can."""
+    a, d, codes = input.data_ptr(), 0, weight.codes
+    key: Any = (input.shape, input.stride(), input.dtype, input.device, a & 15, weight[4:], codes.device, config)
+    if bias is not None:
+        d = bias.data_ptr()
+        key += (bias.shape, bias.stride(), bias.dtype, bias.device, d & 15)
+    if routine := _routines.get(key):
+        prepared, allocate, device = routine
+        result: Tensor = allocate()
+        launch(prepared, a, codes.data_ptr(), result, d, device, 1, 1, weight.scales())
+        return result
+
+    result = new_result(input, weight, bias)
+    if result.numel() == 0:
+        return result
+    call = call_of(input, _stand_in(weight, input), result, bias, scaled=False)
+    if call is None or call.batch != (1, 1):  # the rows do not lie evenly
+        return linear(input.contiguous(), weight, bias, config)
+    call = replace(call, b=View(weight.rows, weight.cols, weight.cols, 1), blocksize=weight.blocksize)
+    if len(_routines) >= MAX_ROUTINES:
+        _routines.clear()
+    device = input.get_device()
+    _routines[key] = Prepared(chosen_gemm(call, config, device), call), allocator(result), device
+    return linear(input, weight, bias, config)
+
+
+def _stand_in(weight: Packed, like: Tensor) -> Tensor:
+    """The shape and device of the weight's transpose, in one element."""
+    return weight.codes.new_empty((), dtype=like.dtype).expand(weight.cols, weight.rows)
+
+
+def _require_gpu(weight: Packed) -> None:
+    if not weight.codes.is_cuda:
+        raise UsageError(
+            f"this NF4 weight is on {weight.codes.device}; move it with weight.to('cuda'), "
+            "or use cute_gemm.reference, which runs anywhere"
+        )

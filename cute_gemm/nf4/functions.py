@@ -1,0 +1,45 @@
+"""`dequantize` and `linear`. The dispatcher costs more than a launch, so it is skipped where nothing needs it."""
+
+import torch
+from torch import Tensor
+
+from cute_gemm.errors import UsageError
+from cute_gemm.families import Config
+from cute_gemm.nf4 import eager, operators
+from cute_gemm.nf4.packed import Packed
+from cute_gemm.nf4.weight import Weight
+from cute_gemm.ops.products import autocast, config_name
+from cute_gemm.ops.watchers import refuse_forward_mode, watched
+
+
+def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    """The dense matrix in fp16 or bf16, equal to bitsandbytes'."""
+    packed = _packed(weight)
+    if watched(packed.codes):
+        dense: Tensor = operators.dequantize(dtype, *packed)
+        return dense
+    return eager.dequantize(packed, eager.new_dense(packed, dtype))
+
+
+def linear(input: Tensor, weight: Weight, bias: Tensor | None = None, *, config: str | Config | None = None) -> Tensor:
+    """`F.linear(input, dequantize(weight, input.dtype), bias)`, with the weights decoded inside the product.
+
+    `config` is a name from a report. Without one, the tuned winner runs, or else the cost model's choice.
+    """
+    packed = _packed(weight)
+    if torch.is_autocast_enabled():
+        input, bias = autocast(input), None if bias is None else autocast(bias)
+    needs_gradient = (input.requires_grad or (bias is not None and bias.requires_grad)) and torch.is_grad_enabled()
+    if not (needs_gradient or watched(input, bias)):
+        return eager.linear(input, packed, bias, config_name(config))
+    refuse_forward_mode()
+    result: Tensor = operators.linear(input, bias, config_name(config), *packed)
+    return result
+
+
+def _packed(weight: Weight) -> Packed:
+    if not isinstance(weight, Weight):
+        raise UsageError(
+            f"weight must come from nf4.quantize, load or from_bitsandbytes, not be a {type(weight).__name__}"
+        )
+    return weight.packed
