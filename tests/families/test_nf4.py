@@ -58,6 +58,13 @@ def test_the_table_is_free_of_conflicts_and_the_codes_need_their_swizzle():
     assert (plain["Table out"].wavefronts, plain["Codes out"].ways, plain["A out"].ways) == (2, 2, 8)
 
 
+@pytest.mark.parametrize(("tile", "share"), [("16x64x128", 1), ("128x64x128", 3 / 4), ("128x64x64", 1 / 2)])
+def test_weights_decoded_in_registers_are_not_counted_as_lookups(tile, share):
+    config = parse_config(f"nf4_{tile}_single_swapped_s4_B3M3S3_c1x1x1_k1_b8")
+    accesses = {access.name: access for access in FAMILIES["nf4"].shared_accesses(config, packed(16))}
+    assert accesses["Table out"].passes * 64 == share * 4096 * 4096  # a warp looks up 32 pairs at a time
+
+
 def test_neighbours_that_load_the_same_vector_halve_its_wavefronts():
     assert costs(parse_config(WGMMA))["Codes out"].wavefronts == 2  # as Nsight Compute counts on Hopper
 

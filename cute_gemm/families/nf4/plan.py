@@ -1,5 +1,7 @@
 """The layouts by which a K tile's codes and scales reach the registers, and the C++ that carries them."""
 
+from math import ceil
+
 from pycute import Layout, composition
 
 from cute_gemm.families.cpp import partition_alias
@@ -43,6 +45,13 @@ def source(config: Nf4Config, form: Form, gpu: Gpu) -> str:
     return dense_source(config, form, gpu, "DecodedFeed", members)
 
 
+def _looked_up(config: Nf4Config, form: Form) -> int:
+    """A K tile's weights that pass through the table. Under `Mixes` of nf4.cuh, even runs of even rows do not."""
+    m, n, k = config.tile
+    mixes = (config.consumers == 2 or m >= 128) and form.run == 64
+    return n * k - mixes * (n // 2) * ceil(k / (2 * form.run)) * form.run
+
+
 def shared_accesses(config: Nf4Config, problem: Problem) -> list[SharedAccess]:
     form, (_, n, k), blocks = problem.form, config.tile, config.tile_count(problem) * config.split
     k_tiles, factors = blocks * config.k_tiles(problem.k), factors_partition(config, form)
@@ -52,6 +61,6 @@ def shared_accesses(config: Nf4Config, problem: Problem) -> list[SharedAccess]:
         SharedAccess("Codes out", "ld.shared.b128", codes, swizzle, ELEMENT_BYTES, k_tiles),
         SharedAccess("Scales in", "st.shared.b32", adjacent, NO_SWIZZLE, 4, k_tiles),
         SharedAccess("Scales out", f"ld.shared.b{32 * factors.width}", factors, NO_SWIZZLE, 4, k_tiles),
-        *table_accesses(blocks, k_tiles * n * k),
+        *table_accesses(blocks, k_tiles * _looked_up(config, form)),
         *dense_plan.shared_accesses(config, problem),
     ]
