@@ -12,12 +12,21 @@ from cute_gemm.problem import Problem, extents_text
 from cute_gemm.runtime.gpu import Gpu
 
 T = TypeVar("T", bound="float | np.ndarray")
+MAX_PREFETCH = 64
 
 
 def name_parts(name: str, pattern: re.Pattern[str], example: str) -> re.Match[str]:
     if not (match := pattern.fullmatch(name)):
         raise UsageError(f"{name!r} is not a config name; one looks like {example}")
     return match
+
+
+def prefetch_suffix(prefetch: int | None) -> str:
+    return "" if prefetch is None else f"_pdl{prefetch}"
+
+
+def prefetch_knob(prefetch: int | None) -> str:
+    return "off" if prefetch is None else f"prefetch {prefetch}"
 
 
 def covering_tiles(problem: Problem, rows: int, cols: int) -> int:

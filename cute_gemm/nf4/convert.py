@@ -20,7 +20,5 @@ def from_bitsandbytes(packed: Tensor, quant_state: Any) -> Weight:
     if quant_state.nested:
         inner = quant_state.state2
         scales = QuantizedScales(scales, inner.absmax, inner.code, float(quant_state.offset), inner.blocksize)
-    else:
-        scales = scales.float()
     codes = packed.detach().as_subclass(Tensor).flatten().view(torch.uint8)  # quant_storage may be a wider type
     return Weight(tuple(quant_state.shape), quant_state.blocksize, codes, scales.to(codes.device))

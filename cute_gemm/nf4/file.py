@@ -39,11 +39,11 @@ def save(weight: Weight, path: str | Path, *, group: int = GROUP) -> None:
     if scales.group != group:
         raise UsageError(f"this weight has groups of {scales.group} blocks; pass group={scales.group} to save and load")
     halves = [tensor.half() for tensor in (scales.group_scales, scales.table)]
-    if not all(map(torch.equal, (scales.group_scales.float(), scales.table.float()), map(Tensor.float, halves))):
+    if not all(map(torch.equal, (scales.group_scales, scales.table), map(Tensor.float, halves))):
         raise UsageError("an NF4 file holds fp16 statistics, and would round this weight's fp32 ones")
     with replaced(Path(path)) as draft, draft.open("wb") as file:
         file.write(HEADER.pack(*weight.shape, weight.blocksize))
-        file.writelines(codes.cpu().contiguous().numpy().data for codes in (weight.codes, scales.codes))
+        file.writelines(codes.cpu().numpy().data for codes in (weight.codes, scales.codes))
         file.writelines(half.cpu().numpy().astype(HALF).data for half in halves)
         file.write(OFFSET.pack(scales.offset))
 

@@ -14,9 +14,7 @@ class Packed(NamedTuple):
     codes: Tensor
     scale_codes: Tensor  # under single quantisation, any byte
     factors: Tensor  # one for each group, or for each block
-    table: (
-        Tensor  # of scales, and then their offset. As a float, that would have torch.compile start anew for each layer.
-    )
+    table: Tensor  # of scales, then their offset: as a float, that would have torch.compile start anew for each layer
     rows: int
     cols: int
     blocksize: int

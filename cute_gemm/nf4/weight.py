@@ -1,6 +1,6 @@
 """A matrix as 4-bit codes, with a scale for each block of consecutive elements."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import torch
@@ -94,7 +94,8 @@ class Weight:
         if isinstance(scales, Tensor):
             codes, factors, table, offset, group = self.codes, scales, scales.new_ones(TABLE_SIZE), 0.0, 0
         else:
-            codes, factors, table, offset, group = (getattr(scales, each.name) for each in fields(scales))
+            codes, factors, table = scales.codes, scales.group_scales, scales.table
+            offset, group = scales.offset, scales.group
         if len(devices := {str(tensor.device) for tensor in (self.codes, codes, factors, table)}) > 1:
             raise UsageError(f"an NF4 weight lies on one device, not on {' and '.join(sorted(devices))}")
         table = torch.nn.functional.pad(table, (0, 1), value=offset)

@@ -12,7 +12,7 @@ from cute_gemm.plotting import BLUE, GREEN, ORANGE, new_axes, save
 from tuner.bench.figures import Dequantized
 from tuner.report.markdown import Blocks, code, counted, save_csv, speed_text, table, tally, time_text
 
-# Up to these many rows the weights' bytes set cuBLAS's time, and a dense kernel gains nothing by its MMAs.
+# Where the summary splits the cases: for cuBLAS, and for bitsandbytes.
 FEW_ROWS, SOME_ROWS = 16, 256
 METHOD = (
     "**NF4.** Weights are in blocks of 64 with double quantisation. bitsandbytes runs `matmul_4bit` on the same codes, "

@@ -6,7 +6,14 @@ from functools import cached_property
 from math import ceil, gcd, prod
 from typing import ClassVar, Self
 
-from cute_gemm.families.rules import covering_tiles, name_parts, ring_rejection
+from cute_gemm.families.rules import (
+    MAX_PREFETCH,
+    covering_tiles,
+    name_parts,
+    prefetch_knob,
+    prefetch_suffix,
+    ring_rejection,
+)
 from cute_gemm.layout.algebra import WARP
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem, extents_text, parse_extents
@@ -19,7 +26,6 @@ MAX_BOX = 256  # TMA's limit along each axis, and wgmma's for its right operand
 MAX_CLUSTER = 16
 MAX_SPLIT = 256
 MAX_BAND = 64
-MAX_PREFETCH = 64
 SLICE_THREADS = 64  # SliceThreads of hopper_split.cuh
 ADDRESS_REGISTERS = 40  # a consumer thread, at most
 EVEN_REGISTERS, LENT_REGISTERS = 168, 232  # a thread of two consumers, without and with the producer's
@@ -85,8 +91,7 @@ class HopperConfig:
         return (
             f"{self.family}_{extents_text(self.tile)}_{self.arrangement}_s{self.stages}"
             f"_{self.swizzle.tag}_c{extents_text(self.cluster)}_k{self.split}_b{self.band}"
-            f"{'' if self.prefetch is None else f'_pdl{self.prefetch}'}"
-            f"{'_warm' * self.warms}{'_streamb' * self.streams_b}"
+            f"{prefetch_suffix(self.prefetch)}{'_warm' * self.warms}{'_streamb' * self.streams_b}"
         )
 
     def __str__(self) -> str:
@@ -103,7 +108,7 @@ class HopperConfig:
             "cluster": extents_text(self.cluster),
             "split": self.split,
             "band": self.band,
-            "dependent_launch": "off" if self.prefetch is None else f"prefetch {self.prefetch}",
+            "dependent_launch": prefetch_knob(self.prefetch),
             "cache_b": "evict first" if self.streams_b else "normal",
             "warm_l2": "on" if self.warms else "off",
         }

@@ -1,4 +1,4 @@
-"""A rough time, for whole arrays of configs at once. docs/nf4.md has the method of the fit."""
+"""A rough time, for whole arrays of configs at once. docs/nf4_kernels.md has the method of the fit."""
 
 from math import prod
 

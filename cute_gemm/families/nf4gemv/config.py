@@ -7,7 +7,15 @@ from typing import ClassVar
 
 from cute_gemm.families.decoding import TABLE_BYTES, codes_rejection
 from cute_gemm.families.hopper.config import SHARED_BYTES
-from cute_gemm.families.rules import covering_tiles, mma_sync_rejection, name_parts, ring_rejection
+from cute_gemm.families.rules import (
+    MAX_PREFETCH,
+    covering_tiles,
+    mma_sync_rejection,
+    name_parts,
+    prefetch_knob,
+    prefetch_suffix,
+    ring_rejection,
+)
 from cute_gemm.layout.algebra import WARP
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import CODES, ELEMENT_BYTES, VECTOR, Form, Problem, extents_text, parse_extents
@@ -17,7 +25,6 @@ from cute_gemm.runtime.gpu import MAX_REGISTERS, REGISTERS_PER_SM, Gpu
 STRIP_ROWS, STRIP_K = 16, 256  # what a warp decodes at a time
 HEIGHTS = (1, 2, 4, 8, 16)
 MAX_WARPS = 16
-MAX_PREFETCH = 64
 PERIOD_BITS = 9  # 8 rows of codes are 512 elements
 EXAMPLE = "nf4gemv_1x32x2048_s3_B3M3S3_pdl1"
 NAME = re.compile("nf4gemv_(?P<tile>[^_]+)_s(?P<stages>[0-9]{1,9})_(?P<swizzle>[^_]+)(?:_pdl(?P<prefetch>[0-9]{1,9}))?")
@@ -42,7 +49,7 @@ class GemvConfig:
 
     @property
     def name(self) -> str:
-        launch = "" if self.prefetch is None else f"_pdl{self.prefetch}"
+        launch = prefetch_suffix(self.prefetch)
         return f"{self.family}_{extents_text(self.tile)}_s{self.stages}_{self.swizzle.tag}{launch}"
 
     def __str__(self) -> str:
@@ -55,7 +62,7 @@ class GemvConfig:
             "stages": self.stages,
             "swizzle": self.swizzle.triple,
             "accumulator": self.accumulator,
-            "dependent_launch": "off" if self.prefetch is None else f"prefetch {self.prefetch}",
+            "dependent_launch": prefetch_knob(self.prefetch),
         }
 
     @property

@@ -1,4 +1,4 @@
-"""Which few-row NF4 configs are worth trying, and a rough time to rank them by. docs/nf4.md has the fit's method."""
+"""Which few-row NF4 configs are worth trying, and a rough time to rank them by. docs/nf4_kernels.md has the fit."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
