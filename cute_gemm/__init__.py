@@ -7,17 +7,38 @@ from cute_gemm.problem import Problem
 
 if TYPE_CHECKING:
     from cute_gemm import nf4
-    from cute_gemm.ops import addmm, linear, matmul, reference
+    from cute_gemm.ops import reference
+    from cute_gemm.ops.fourier import fft
+    from cute_gemm.ops.fp8 import quantize_rowwise, scaled_matmul
+    from cute_gemm.ops.norm import rms_norm, rms_norm_linear
+    from cute_gemm.ops.products import addmm, linear, matmul
 
-__all__ = ["Problem", "addmm", "linear", "matmul", "nf4", "reference"]
+__all__ = [
+    "Problem",
+    "addmm",
+    "fft",
+    "linear",
+    "matmul",
+    "nf4",
+    "quantize_rowwise",
+    "reference",
+    "rms_norm",
+    "rms_norm_linear",
+    "scaled_matmul",
+]
+_MODULES = {"nf4": "nf4", "reference": "ops.reference"}
+_FUNCTIONS = {
+    **dict.fromkeys(("addmm", "linear", "matmul"), "ops.products"),
+    **dict.fromkeys(("rms_norm", "rms_norm_linear"), "ops.norm"),
+    **dict.fromkeys(("quantize_rowwise", "scaled_matmul"), "ops.fp8"),
+    "fft": "ops.fourier",
+}
 
 
 def __getattr__(name: str) -> object:
     """Imports torch on first use: it takes seconds, and the study commands need none of it."""
-    if name not in __all__:
+    if (home := (_MODULES | _FUNCTIONS).get(name)) is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "nf4":
-        return import_module("cute_gemm.nf4")
-    ops = import_module("cute_gemm.ops")
-    globals()[name] = getattr(ops, name)
+    module = import_module(f"{__name__}.{home}")
+    globals()[name] = module if name in _MODULES else getattr(module, name)
     return globals()[name]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from cute_gemm.problem import BLOCKSIZE, VECTOR, Form, Problem, layout_name, scale_run
+from cute_gemm.problem import BLOCKSIZE, FP8, NORM, VECTOR, Form, Problem, layout_name, scale_run
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,18 @@ class View:
     col_stride: int
     steps: tuple[int, int] = (0, 0)  # to the next inner and outer item; 0 broadcasts
     starts_aligned: bool = True
+
+    @classmethod
+    def contiguous(cls, rows: int, cols: int) -> "View":
+        return cls(rows, cols, cols, 1)
+
+    def packed(self, count: int) -> "View":
+        """As the 16-bit elements that hold `count` of its values each."""
+        return replace(self, cols=self.cols // count, stride=self.stride // count)
+
+    def halves(self) -> "View":
+        """Its first half of rows, with the second as the next inner item."""
+        return replace(self, rows=self.rows // 2, steps=(self.rows // 2 * self.stride, 0))
 
     @property
     def T(self) -> "View":
@@ -49,6 +61,9 @@ class Call:
     addend: View | None = None  # (M, N)
     scaled: bool = False  # alpha is not 1
     blocksize: int = 0  # where b is NF4; its view is then that of the matrix that it stands for
+    fusion: str = ""  # under "swiglu", c has half of b's rows as its columns
+    norm_weights: View | None = None  # (1, K), with a stride of 0
+    scale_steps: tuple[int, int] = (1, 1)  # from one FP8 row's scale to the next, in a and in b
 
     @classmethod
     def dense(cls, problem: Problem) -> "Call":
@@ -58,14 +73,16 @@ class Call:
 
         m, n, k, form = problem.m, problem.n, problem.k, problem.form
         a, b = view(m, k, form.transposed("A")), view(n, k, form.transposed("B"))
-        return cls(problem.dtype, a, b, view(m, n), (problem.batch, 1), blocksize=BLOCKSIZE * (problem.op == "nf4"))
+        blocksize, norm_weights = BLOCKSIZE * (problem.op == "nf4"), View(1, k, 0, 1) if problem.op == NORM else None
+        c = view(m, problem.cols)
+        return cls(problem.dtype, a, b, c, (problem.batch, 1), None, False, blocksize, form.fusion, norm_weights)
 
     @cached_property
     def problem(self) -> Problem:
-        if self.blocksize:
-            return Problem(self.c.rows, self.c.cols, self.a.cols, self.dtype, op="nf4")
-        layout = layout_name(self.a.runs_down, self.b.runs_down)
-        return Problem(self.c.rows, self.c.cols, self.a.cols, self.dtype, layout, prod(self.batch))
+        op = "nf4" if self.blocksize else self.fusion or "matmul"
+        a_along_k, b_along_k = op in ("nf4", FP8, NORM), op in ("nf4", FP8)
+        layout = layout_name(self.a.runs_down and not a_along_k, self.b.runs_down and not b_along_k)
+        return Problem(self.c.rows, self.b.rows, self.a.cols, self.dtype, layout, prod(self.batch), op)
 
     @property
     def form(self) -> Form:

@@ -3,7 +3,7 @@
 from math import ceil
 
 from cute_gemm.families.cpp import cpp_type
-from cute_gemm.runtime.arguments import Dequantizing, Entry, Grid, Matrix
+from cute_gemm.runtime.arguments import Dequantizing, Entry, Matrix, Step
 
 PAD_SOURCE = '#include "pad.cuh"\n'
 PAD_ENTRY = Entry(threads=256, shared_bytes=0, name="pad")
@@ -27,6 +27,8 @@ dequantize(__grid_constant__ Dequantizing<{cpp_type(dtype)}> const args) {{
 """
 
 
-def dequantizing(rows: int, cols: int) -> tuple[Grid, Dequantizing]:
+def dequantizing(rows: int, cols: int, dtype: str) -> Step:
     blocks = ceil(rows * cols / (DEQUANTIZE_ENTRY.threads * DEQUANTIZE_WEIGHTS))
-    return (blocks, 1), Dequantizing(out=Matrix(None, cols, rows, cols))
+    return Step(
+        dequantize_source(dtype), DEQUANTIZE_ENTRY, (blocks, 1), Dequantizing(out=Matrix(None, cols, rows, cols))
+    )

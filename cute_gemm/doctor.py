@@ -88,7 +88,7 @@ def _build() -> str:
 def _run() -> str:
     import torch
 
-    from cute_gemm.ops import matmul, reference
+    from cute_gemm import matmul, reference
 
     # Sums of small whole numbers are exact, so the two must be equal.
     a, w = (torch.randint(-3, 4, (rows, PROBLEM.k), dtype=torch.float16) for rows in (PROBLEM.m, PROBLEM.n))

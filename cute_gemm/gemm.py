@@ -4,13 +4,14 @@ from dataclasses import replace
 from functools import cache
 from itertools import repeat
 from threading import Lock
+from typing import Any
 
 from cute_gemm.call import Call
 from cute_gemm.errors import CudaError, UsageError
 from cute_gemm.families import Config, kernel_source
-from cute_gemm.plan import Plan
+from cute_gemm.plan import Extra, Plan
 from cute_gemm.problem import Form
-from cute_gemm.runtime.arguments import Entry, Scales
+from cute_gemm.runtime.arguments import Entry, Grid, Step
 from cute_gemm.runtime.cache import compile_cached
 from cute_gemm.runtime.compiler import Binary
 from cute_gemm.runtime.driver import read_gpu
@@ -45,13 +46,10 @@ class Prepared:
         self.plan = plan = Plan(gemm.config, gemm.form, call, gemm.kernels[0].capacity)
         self.workspace_bytes = plan.workspace_bytes
         dependent = gemm.config.entries[0].dependent
-        steps = [
-            (copy_kernel(copy.source, copy.entry, gemm.device, dependent), copy.grid, copy.arguments)
-            for copy in plan.copies
-        ]
-        steps += zip(gemm.kernels, plan.launch.grids, repeat(plan.launch.arguments), strict=False)
+        before, after = ([_loaded(step, gemm.device, dependent) for step in part] for part in (plan.before, plan.after))
+        own = zip(gemm.kernels, plan.launch.grids, repeat(plan.launch.arguments), strict=False)
         try:
-            self._launches = Launches(gemm.device, steps, plan.launch.mappings)
+            self._launches = Launches(gemm.device, [*before, *own, *after], plan.launch.mappings)
         except CudaError as error:
             raise CudaError(f"{self._name}: {error}") from None
 
@@ -65,19 +63,36 @@ class Prepared:
         stream: int,
         alpha: float = 1,
         beta: float = 1,
-        scales: Scales | None = None,
+        extra: Extra | None = None,
     ) -> None:
-        """`workspace` points at `workspace_bytes`, which need no initial value. With `scales`, `b` is NF4 codes."""
+        """`workspace` points at `workspace_bytes`, which need no initial value."""
         with self._lock:  # threads share the arguments until the driver has copied them
-            self.plan.bind(a, b, c, addend, workspace, alpha, beta, scales)
+            self.plan.bind(a, b, c, addend, workspace, alpha, beta, extra)
             try:
                 self._launches.enqueue(stream)
             except CudaError as error:
                 raise CudaError(f"{self._name}: {error}") from None
 
 
+class Single:
+    """One step on its own, which lacks only its addresses."""
+
+    def __init__(self, step: Step, device: int) -> None:
+        self._step, self._lock = step, Lock()
+        self._launches = Launches(device, [_loaded(step, device, dependent=read_gpu(device).capability >= 90)])
+
+    def __call__(self, stream: int, *addresses: int, **fields: object) -> None:
+        with self._lock:
+            self._step.bind(addresses, fields)
+            self._launches.enqueue(stream)
+
+
+def _loaded(step: Step, device: int, dependent: bool) -> tuple[Kernel, Grid, Any]:
+    return _kernel(step.source, step.entry, device, dependent), step.grid, step.arguments
+
+
 @cache
-def copy_kernel(source: str, entry: Entry, device: int, dependent: bool) -> Kernel:
+def _kernel(source: str, entry: Entry, device: int, dependent: bool) -> Kernel:
     cubin = compile_cached(source, read_gpu(device).target).cubin
     return load_kernel(cubin, device, replace(entry, dependent=dependent))
 

@@ -11,13 +11,18 @@ DTYPES = ("fp16", "bf16")
 # BLAS's names. The first letter is T where A has K contiguous, the second N where B has.
 LAYOUTS = ("TN", "NN", "NT", "TT")
 ACCUMULATORS = ("fp32", "fp16")
-OPS = ("matmul", "nf4")
+SWIGLU, NORM, FP8 = "swiglu", "rms_norm_linear", "fp8"
+ELEMENTWISE = ("relu", "gelu", "silu")
+ACTIVATIONS = (*ELEMENTWISE, SWIGLU)
+FUSIONS = (*ACTIVATIONS, NORM, FP8)
+OPS = ("matmul", "nf4", *FUSIONS)
 ELEMENT_BYTES = 2
 CODES = 4  # of NF4, in the room of one element
 BLOCKSIZE = 64  # of the NF4 weights that the tuner times
 CHUNK = 32  # NF4 weights in a vector of codes, and the fewest that share a scale
 GROUP = 256  # blocks under one group scale, as in bitsandbytes
 VECTOR = 16 // ELEMENT_BYTES  # elements in the widest access a thread can make
+FP8_VECTOR = 16
 MAX_EXTENT = 2**31 - 2**18  # kernels count rows, columns and K in int32, the tiles past an edge included
 
 
@@ -51,6 +56,7 @@ class Form:
     aligned: bool = True  # the rows of C start and end on 16 bytes
     addend: str = "none"  # or "row" or "matrix", with which alpha and beta apply too
     run: int = 0  # `scale_run`, where B is NF4
+    fusion: str = ""  # one of FUSIONS, or none
 
     def transposed(self, operand: str) -> bool:
         """Whether A has M contiguous, or B has N."""
@@ -67,7 +73,7 @@ class Problem:
     dtype: str = "fp16"
     layout: str = "TN"
     batch: int = 1
-    op: str = "matmul"  # under "nf4", B is 4-bit weights
+    op: str = "matmul"  # under "swiglu" C has N / 2 columns; under "fp8" only C has the dtype
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
@@ -75,12 +81,25 @@ class Problem:
         if self.layout not in LAYOUTS:
             raise UsageError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
         if self.op not in OPS:
-            raise UsageError(f"op must be {' or '.join(OPS)}, not {self.op!r}")
-        if self.op == "nf4" and (self.layout, self.batch) != ("TN", 1):
-            raise UsageError("an NF4 weight is one matrix with K contiguous, so nf4 takes no layout or batch")
+            raise UsageError(f"op must be one of {', '.join(OPS)}, not {self.op!r}")
         for axis, extent in (("M", self.m), ("N", self.n), ("K", self.k), ("the batch", self.batch)):
             if not isinstance(extent, int) or not 1 <= extent <= MAX_EXTENT:
                 raise UsageError(f"{axis} must be a whole number from 1 to {MAX_EXTENT:,}, not {extent!r}")
+        if reason := self._op_rejection():
+            raise UsageError(reason)
+
+    def _op_rejection(self) -> str | None:
+        if self.op == "nf4" and (self.layout, self.batch) != ("TN", 1):
+            return "an NF4 weight is one matrix with K contiguous, so nf4 takes no layout or batch"
+        if self.op in (SWIGLU, NORM, FP8) and self.batch > 1:
+            return f"{self.op} has one weight for all rows, so count a batch in M"
+        if self.op == SWIGLU and self.n % 2:
+            return f"swiglu's N counts the gate's rows and the up projection's, so it must be even, not {self.n}"
+        if self.op == NORM and self.layout[0] != "T":
+            return f"{NORM} needs K contiguous in A, as under TN and TT; not {self.layout}"
+        if self.op == FP8 and (self.layout != "TN" or self.k % FP8_VECTOR):
+            return f"fp8 needs the layout TN and a K that is a multiple of {FP8_VECTOR}, not {self.layout} and {self.k}"
+        return None
 
     @cached_property
     def form(self) -> Form:
@@ -88,7 +107,17 @@ class Problem:
         given = Form(layout=self.layout)
         layout = layout_name(given.transposed("A") and self.m > 1, given.transposed("B") and self.n > 1)
         run = scale_run(self.k, BLOCKSIZE) if self.op == "nf4" else 0
-        return Form(self.dtype, layout, aligned=self.n % VECTOR == 0, run=run)
+        return Form(self.dtype, layout, self.cols % VECTOR == 0, run=run, fusion=self.op * (self.op in FUSIONS))
+
+    @property
+    def cols(self) -> int:
+        """Of C."""
+        return self.n // 2 if self.op == SWIGLU else self.n
+
+    @property
+    def element_bytes(self) -> int:
+        """Of an element of A."""
+        return 1 if self.op == FP8 else ELEMENT_BYTES
 
     @property
     def dense(self) -> "Problem":
@@ -118,15 +147,20 @@ class Problem:
         return 2 * self.batch * self.m * self.n * self.k
 
     @property
+    def tensor_work(self) -> int:
+        """The 16-bit flops that would take the tensor cores as long."""
+        return self.flops * self.element_bytes // ELEMENT_BYTES
+
+    @property
     def bytes(self) -> int:
         """The least traffic: each operand read once, the result written once."""
-        return self.batch * (ELEMENT_BYTES * self.m * (self.k + self.n) + self.b_bytes)
+        return self.batch * (self.m * (self.element_bytes * self.k + ELEMENT_BYTES * self.cols) + self.b_bytes)
 
     @property
     def b_bytes(self) -> int:
         """Of one item. NF4 has a byte for each block's scale."""
         count = self.n * self.k
-        return -(-count // 2) + count // BLOCKSIZE if self.op == "nf4" else ELEMENT_BYTES * count
+        return -(-count // 2) + count // BLOCKSIZE if self.op == "nf4" else self.element_bytes * count
 
     def __str__(self) -> str:
         return f"{self.label} {self.dtype}"

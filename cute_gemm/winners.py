@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote_plus
 
-from cute_gemm.families import Config, default_config, parse_config
+from cute_gemm.families import FAMILIES, Config, default_config, parse_config
 from cute_gemm.problem import Problem
 from cute_gemm.runtime.cache import cache_folder, replaced
 from cute_gemm.runtime.gpu import Gpu
@@ -32,7 +32,8 @@ def stored(problem: Problem, gpu: Gpu) -> Config | None:
     """A winner that is damaged, or that this version or GPU cannot run, counts as none."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         config = parse_config(str(json.loads(_path(problem, gpu).read_bytes())["config"]))
-        if config.accumulator == "fp32" and not config.rejection(problem.form, gpu):
+        serves = FAMILIES[config.family].serves(problem.op)
+        if serves and config.accumulator == "fp32" and not config.rejection(problem.form, gpu):
             return config
     return None
 

@@ -3,6 +3,7 @@
 //   SameAddend   a vector of Sums -> the first with the same addend
 #pragma once
 
+#include "activation.cuh"
 #include "dependent_launch.cuh"
 #include "partition.cuh"
 #include "vectors.cuh"
@@ -50,10 +51,13 @@ class EarlyBias {
   template <class Element>
   CUTE_DEVICE EarlyBias(Operands<Element> const& args, Corner corner) {
     if constexpr (C::Kind == Addend::Row) {
-      int col = corner.col + C::Sums::thread(threadIdx.x & ~31) % C::Cols + 2 * (threadIdx.x % 32);
       CUTE_UNROLL
-      for (int i = 0; i < Pairs; ++i, col += 64) {
-        pairs_[i] = col < args.addend.cols ? load_vector<2>(args.addend.row(corner.item, 0) + col) : 0;
+      for (int plane = 0; plane < Planes<C>; ++plane, ++corner.item.inner) {
+        int col = corner.col + C::Sums::thread(threadIdx.x & ~31) % C::Cols + 2 * (threadIdx.x % 32);
+        CUTE_UNROLL
+        for (int i = 0; i < Pairs; ++i, col += 64) {
+          pairs_[plane][i] = col < args.addend.cols ? load_vector<2>(args.addend.row(corner.item, 0) + col) : 0;
+        }
       }
     }
   }
@@ -62,10 +66,13 @@ class EarlyBias {
   CUTE_DEVICE void scale_and_add(float* tCrC, Operands<Element> const& args, Corner corner) const {
     if constexpr (C::Kind == Addend::Row) {
       unsigned own = C::Sums::thread(threadIdx.x % 32) % C::Cols;
-      combine<C>(tCrC, args, [&](int v) {
-        unsigned col = C::Sums::value(v) % C::Cols;
-        return __shfl_sync(~0u, pairs_[col / 64], (col % 64 + own) / 2) >> own % 2 * 16;
-      });
+      CUTE_UNROLL
+      for (int plane = 0; plane < Planes<C>; ++plane) {
+        combine<C>(tCrC + plane * Outputs<C>, args, [&](int v) {
+          unsigned col = C::Sums::value(v) % C::Cols;
+          return __shfl_sync(~0u, pairs_[plane][col / 64], (col % 64 + own) / 2) >> own % 2 * 16;
+        });
+      }
     } else {
       cute_gemm::scale_and_add<C>(tCrC, args, corner);
     }
@@ -73,7 +80,7 @@ class EarlyBias {
 
  private:
   static constexpr int Pairs = (C::Cols + 63) / 64;
-  uint32_t pairs_[Pairs];
+  uint32_t pairs_[Planes<C>][Pairs];
 };
 
 // Elsewhere it is at least brought into L2.

@@ -5,9 +5,8 @@
 //   FromShared, ToGlobal   the staging tile's rows, and their places in the tile of C, round after round
 #pragma once
 
-#include <cutlass/numeric_conversion.h>
-
 #include "addend.cuh"
+#include "pairs.cuh"
 
 namespace cute_gemm {
 
@@ -18,17 +17,12 @@ CUTE_DEVICE Corner moved(Corner corner, unsigned offset) {
 }
 
 // The accumulators behind one vector, rounded to the output's type.
-// The conversion compiles to nothing only when the sums already have that type.
 template <class C, class Element, int Width = C::FromRegisters::Width, class Accumulator>
 CUTE_DEVICE auto pack(Accumulator const* tCrC, int vector) {
   cutlass::Array<Accumulator, Width> sums;
   CUTE_UNROLL
   for (int i = 0; i < Width; ++i) sums[i] = tCrC[typename C::Registers{}(vector * Width + i)];
-
-  Vector<Element, Width> packed;
-  auto rounded = cutlass::NumericArrayConverter<Element, Accumulator, Width>{}(sums);
-  memcpy(&packed, &rounded, sizeof(packed));
-  return packed;
+  return rounded<Element>(sums);
 }
 
 // One of a thread's vectors, as far as it lies inside C.

@@ -10,9 +10,10 @@
 // one warpgroup's rows of wgmma's operands to the next one's. For each operand it has:
 //   Start        where its tile begins in a slot
 //   Transposed   whether its rows, and not K, are contiguous; wgmma reads either
+//   Planes       the matrices that it consists of, each with sums of its own: SwiGLU's B has two
 //   Packing      the values in one of its 16-bit elements
 //   Span, Mode   the elements of a box's row, and the swizzle that spans them
-//   Shared       (row, k) -> offset in its tile, before the swizzle, which TMA and wgmma both apply
+//   Shared       (row, k) -> offset in a plane's tile, before the swizzle, which TMA and wgmma both apply
 #pragma once
 
 #include <cute/arch/cluster_sm90.hpp>
@@ -39,12 +40,13 @@ class Reader {
  public:
   CUTE_DEVICE Reader(Arguments<typename Config::Element> const& args, Work<Config> const& work,
                      SharedStorage<Config>& shared, unsigned warpgroup)
-      : shared_(shared), feed_(shared, warpgroup), warpgroup_(warpgroup), k_tiles_(args.k_tiles),
+      : shared_(shared), feed_(args, shared, warpgroup), warpgroup_(warpgroup), k_tiles_(args.k_tiles),
         first_peer_(Config::Split ? work.deep : 0), peers_(pinned(args.cluster.peers())) {}
 
   // One tile of C, from the next slots. `meanwhile` runs in the shadow of each K tile's MMAs.
   template <class Meanwhile>
-  CUTE_DEVICE void multiply(Sums<Config>& sums, Meanwhile meanwhile) {
+  CUTE_DEVICE void multiply(Sums<Config>& sums, Corner corner, Meanwhile meanwhile) {
+    feed_.start(sums.tCrC, corner);
     int left = k_tiles_;
     bool first = true;
     CUTE_NO_UNROLL
@@ -60,6 +62,7 @@ class Reader {
     if (Config::PingPong && threadIdx.x % 32 == 0) shared_.turn[warpgroup_ ^ 1].arrive();
     sums.wait_for_all();
     shared_.release(previous_, first_peer_, peers_);
+    feed_.finish(sums.tCrC);
   }
 
   CUTE_DEVICE void skip_tile() { read_.skip(k_tiles_); }
@@ -80,7 +83,10 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
   if (args.warm) {
     unsigned blocks = gridDim.x * gridDim.y, thread = threadIdx.x * blocks + blockIdx.y * gridDim.x + blockIdx.x;
     warm(args.operands.a, thread, blocks * 128 * Config::Consumers);
-    warm(args.operands.b, thread, blocks * 128 * Config::Consumers);
+    CUTE_UNROLL
+    for (int plane = 0; plane < Config::B::Planes; ++plane) {
+      warm(args.operands.b, thread, blocks * 128 * Config::Consumers, plane);
+    }
   }
   Reader<Config> reader(args, work, shared, warpgroup);
   if constexpr (Config::C::Kind != Addend::None) wait_for_previous_kernel();  // it may have written the addend
@@ -88,7 +94,7 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
   if constexpr (Config::Split) {
     prefetch_bias<typename Config::C>(args.operands, work[work.first]);
     Sums<Config> sums;
-    reader.multiply(sums, [] {});
+    reader.multiply(sums, work[work.first], [] {});
     store_split(sums.tCrC, reinterpret_cast<Quad*>(shared.slot(0)), args, work);
   } else {
     typename Config::C::Store store(args, shared.staging());
@@ -103,9 +109,10 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
       // Taking turns also keeps a warpgroup from waiting two laps ahead, which parity could not tell apart.
       if constexpr (Config::PingPong) shared.turn[warpgroup].wait(turn);
       Sums<Config> sums;
-      reader.multiply(sums, [&] { store.step(); });
+      reader.multiply(sums, corner, [&] { store.step(); });
       if constexpr (Config::PingPong) reader.skip_tile();
       bias.scale_and_add(sums.tCrC, args.operands, corner);
+      activate<typename Config::C>(sums.tCrC);
       store.take(sums.tCrC, corner);
     }
     store.finish();

@@ -45,7 +45,7 @@ class Boxes {
   }
 
   CUTE_DEVICE void load(int k, Element* slot, Barrier& full) const {
-    full.arrive_and_expect_tx(inside_ * Depth * sizeof(Element));  // the peers' shares too
+    full.arrive_and_expect_tx(Operand::Planes * inside_ * Depth * sizeof(Element));  // the peers' shares too
     auto* barrier = reinterpret_cast<uint64_t*>(&full);
     Element* tile = slot + Operand::Start;
     if (multicasts_) {
@@ -63,11 +63,19 @@ class Boxes {
   // Calls `visit` with each box's map, its offset in the tile, and its coordinates.
   template <class Visit>
   CUTE_DEVICE void for_each(int k, Visit visit) const {
+    CUTE_UNROLL
+    for (int plane = 0; plane < Operand::Planes; ++plane) {
+      for_each_in_plane(k, [&](auto* map, int offset, int col, int row) {
+        visit(map, offset + plane * Rows * Depth, col, row, item_.inner + plane, item_.outer);
+      });
+    }
+  }
+
+  template <class Visit>
+  CUTE_DEVICE void for_each_in_plane(int k, Visit visit) const {
     typename Operand::Shared shared;
     if constexpr (Operand::Transposed) {
-      auto box = [&](auto* map, unsigned col) {
-        visit(map, shared(col, top_), int(row_ + col), k + top_, item_.inner, item_.outer);
-      };
+      auto box = [&](auto* map, unsigned col) { visit(map, shared(col, top_), row_ + col, k + top_); };
       if (inside_ == Rows) {
 #pragma unroll 4
         for (int col = 0; col < Rows; col += Span) box(maps_, col);
@@ -78,7 +86,7 @@ class Boxes {
     } else if (top_ < inside_) {
       CUTE_UNROLL
       for (int col = 0; col < Depth; col += Span) {
-        visit(maps_, shared(top_, col), k / Operand::Packing + col, row_ + top_, item_.inner, item_.outer);
+        visit(maps_, shared(top_, col), k / Operand::Packing + col, row_ + top_);
       }
     }
   }
@@ -95,14 +103,15 @@ class Boxes {
 // Brings this thread's share of a whole matrix into L2. Unlike the producers' prefetches, these ask for
 // each line once, however many blocks will read it.
 template <class Element>
-CUTE_DEVICE void warm(Matrix<Element const> const& matrix, unsigned thread, unsigned threads) {
+CUTE_DEVICE void warm(Matrix<Element const> const& matrix, unsigned thread, unsigned threads, int plane = 0) {
   constexpr int Piece = 1024;  // elements of a row
   unsigned across = ceil_div(matrix.cols, Piece);
   unsigned pieces = cute::min(uint64_t(matrix.rows) * across, uint64_t(1) << 20);  // more would not fit in any case
   CUTE_NO_UNROLL
   for (unsigned i = thread; i < pieces; i += threads) {
     int col = i % across * Piece;
-    prefetch_into_l2(matrix.row({}, i / across) + col, cute::min(Piece, matrix.cols - col) * sizeof(Element));
+    unsigned bytes = cute::min(Piece, matrix.cols - col) * sizeof(Element);
+    prefetch_into_l2(matrix.row({plane, 0}, i / across) + col, bytes);
   }
 }
 
@@ -128,6 +137,7 @@ CUTE_DEVICE void produce(Arguments<typename Config::Element> const& args, Shared
     CUTE_NO_UNROLL  // a producer may have only 40 registers
     for (int k = depths.begin; k < depths.end; k += depths.step, ++write) {
       shared.empty[write.slot].wait(write.parity ^ 1);  // the first lap passes at once
+      if constexpr (IsA) Config::Feed::load_beside(args, shared, write.slot, k);
       boxes.load(k, shared.slot(write.slot), shared.full[write.slot]);
       if (IsA && k == admit_at) admit_next_kernel();
     }

@@ -7,6 +7,7 @@
 #include <cute/arch/mma_sm90_gmma.hpp>
 
 #include "hopper_ring.cuh"
+#include "hopper_work.cuh"
 
 namespace cute_gemm {
 
@@ -22,9 +23,10 @@ class Descriptor {
                     units(row, 0))) {}
 
   // The address is in the lowest bits, and no step within the ring carries out of them.
-  CUTE_DEVICE uint64_t operator()(unsigned slot, unsigned row, unsigned k) const {
+  CUTE_DEVICE uint64_t operator()(unsigned slot, unsigned row, unsigned k, unsigned plane = 0) const {
     constexpr unsigned SlotUnits = SharedStorage<Config>::SlotSize * sizeof(Element) / 16;
-    return fields() >> 32 << 32 | low_ + slot * SlotUnits + units(row, k);
+    constexpr unsigned PlaneUnits = decltype(size(typename Operand::Shared{}))::value * sizeof(Element) / 16;
+    return fields() >> 32 << 32 | low_ + slot * SlotUnits + units(row, k) + plane % Operand::Planes * PlaneUnits;
   }
 
  private:
@@ -60,11 +62,26 @@ CUTE_DEVICE void wgmma(float* tCrC, int atom, bool add, Operands... operands) {
   wgmma<Mma>(make_index_sequence<SumsPerMma<Mma>>{}, tCrC + atom * SumsPerMma<Mma>, add, operands...);
 }
 
-// A feed takes a slot's operands to wgmma. This one leaves both in shared memory; nf4.cuh has another.
 template <class Config>
-class SharedFeed {
+using Left = conditional_t<Config::Swapped, typename Config::B, typename Config::A>;
+template <class Config>
+using Right = conditional_t<Config::Swapped, typename Config::A, typename Config::B>;
+
+// A feed takes a slot's operands to wgmma, in its `multiply`. It may also add to these steps.
+struct FeedDefaults {
+  template <class Arguments, class Shared>
+  CUTE_DEVICE static void load_beside(Arguments const&, Shared&, unsigned slot, int k) {}  // A's producer fills a slot
+  CUTE_DEVICE void start(float* tCrC, Corner) {}                                           // a tile of C begins
+  CUTE_DEVICE void finish(float* tCrC) {}                                                  // its sums are complete
+};
+
+// This one leaves both operands in shared memory. nf4.cuh, norm.cuh and fp8.cuh have others.
+template <class Config>
+class SharedFeed : public FeedDefaults {
+  static constexpr int Mmas = Config::B::Planes * Config::Atoms;  // for 16 of K
+
  public:
-  CUTE_DEVICE SharedFeed(SharedStorage<Config>& shared, unsigned warpgroup)
+  CUTE_DEVICE SharedFeed(Arguments<typename Config::Element> const&, SharedStorage<Config>& shared, unsigned warpgroup)
       : left_(shared.slot(0), warpgroup * Config::LeftStep), right_(shared.slot(0), warpgroup * Config::RightStep) {}
 
   // Starts one K tile's MMAs, of which a tile's first overwrite the sums. Calls `release` once the K tile before
@@ -73,9 +90,10 @@ class SharedFeed {
   CUTE_DEVICE void multiply(float* tCrC, unsigned slot, bool first, Release release) const {
     warpgroup_arrive();
     CUTE_UNROLL
-    for (int i = 0; i < Config::Atoms * Config::TileK / 16; ++i) {
-      int atom = i % Config::Atoms, k = i / Config::Atoms * 16;
-      wgmma<typename Config::Mma>(tCrC, atom, k > 0 || !first, left_(slot, 64 * atom, k), right_(slot, 0, k));
+    for (int i = 0; i < Mmas * Config::TileK / 16; ++i) {
+      int row = i % Config::Atoms * 64, plane = i % Mmas / Config::Atoms, k = i / Mmas * 16;
+      bool adds = k > 0 || !first;
+      wgmma<typename Config::Mma>(tCrC, i % Mmas, adds, left_(slot, row, k, plane), right_(slot, 0, k, plane));
     }
     warpgroup_commit_batch();
     warpgroup_wait<1>();  // this K tile keeps the tensor cores busy
@@ -83,14 +101,15 @@ class SharedFeed {
   }
 
  private:
-  Descriptor<Config, conditional_t<Config::Swapped, typename Config::B, typename Config::A>> left_;
-  Descriptor<Config, conditional_t<Config::Swapped, typename Config::A, typename Config::B>> right_;
+  Descriptor<Config, Left<Config>> left_;
+  Descriptor<Config, Right<Config>> right_;
 };
 
 // A warpgroup's accumulators.
 template <class Config>
 struct Sums {
-  float tCrC[Config::Atoms * SumsPerMma<typename Config::Mma>];  // (MMA, MMA along the left operand's rows)
+  // (MMA, MMA along the left operand's rows, plane)
+  float tCrC[SumsPerMma<typename Config::Mma> * Config::Atoms * Config::B::Planes];
 
   CUTE_DEVICE void wait_for_all() {
     warpgroup_wait<0>();

@@ -59,7 +59,7 @@ struct SharedStorage {
   CUTE_DEVICE void release(unsigned index, unsigned first, unsigned peers) {
     if constexpr (Config::Helpers > 0) {
       // Such a block has no peers, and its lanes read what other threads will overwrite. One lane could speak
-      // for all, and save 1%, but racecheck could then no longer follow the order.
+      // for all, and save a little, but racecheck could then no longer follow the order.
       empty[index].arrive();
     } else {
       unsigned lane = threadIdx.x % 32;

@@ -17,7 +17,7 @@ struct Cluster {
 
 template <class Element>
 struct Arguments {
-  TmaDescriptor a[2], b[2], c_boxes;  // (column, row, inner item, outer item)
+  TmaDescriptor a[2], b[2], c_boxes, norm_weights;  // (column, row, inner item, outer item)
   Operands<Element> operands;
   Cluster cluster;
   int k_tiles;  // in one part of K; what lies past its end reads as zeros

@@ -183,6 +183,7 @@ CUTE_DEVICE void multistage_gemm(Operands<typename Config::Element> const& args)
 
     Corner corner = args.order[tile];
     scale_and_add<C>(tCrC, args, corner);
+    activate<C>(tCrC);
     if constexpr (C::Staged) {
       store_staged<C>(tCrC, ring + write, args.c, corner);  // that slot is idle until the next step 0
     } else {

@@ -16,7 +16,7 @@
 namespace cute_gemm {
 
 template <class Config>
-class DecodedFeed {
+class DecodedFeed : public FeedDefaults {
   using Element = typename Config::Element;
   using B = typename Config::B;
   static constexpr int Rows = 2 * Config::Atoms, Runs = Config::TileK / B::Run;
@@ -26,7 +26,7 @@ class DecodedFeed {
   static_assert(Steps > 1, "a step's registers would be rewritten while wgmma reads them");
 
  public:
-  CUTE_DEVICE DecodedFeed(SharedStorage<Config>& shared, unsigned)
+  CUTE_DEVICE DecodedFeed(Arguments<Element> const&, SharedStorage<Config>& shared, unsigned)
       : shared_(shared), right_(shared.slot(0), 0), table_(PairTable::fill<128 * Config::Consumers>(shared.table())) {
     cutlass::arch::NamedBarrier::sync(128 * Config::Consumers, 0);  // the table is whole
   }

@@ -3,11 +3,9 @@
 // scale in fp32, rounded once, so every kernel sees the same bits.
 #pragma once
 
-#include <cutlass/numeric_conversion.h>
-
 #include "dependent_launch.cuh"
 #include "operands.cuh"
-#include "vectors.cuh"
+#include "pairs.cuh"
 
 namespace cute_gemm {
 
@@ -39,12 +37,7 @@ class LaneValues {
 // Two weights in one register.
 template <class Element>
 CUTE_DEVICE uint32_t weight_pair(float first, float second, float scale) {
-  cutlass::Array<float, 2> products;
-  products[0] = first * scale, products[1] = second * scale;
-  auto rounded = cutlass::NumericArrayConverter<Element, float, 2>{}(products);
-  uint32_t pair;
-  memcpy(&pair, &rounded, sizeof(pair));
-  return pair;
+  return pair_of<Element>(first * scale, second * scale);
 }
 
 // A scale takes two dependent loads. They are two steps here, so that a thread can have many on their way.

@@ -26,17 +26,26 @@ struct Scales {
   unsigned shift, group_multiplier, group_shift;
 };
 
+// Of an FP8 operand.
+struct RowScales {
+  float const* data;
+  int64_t step;  // 0 gives all rows the same
+};
+
 template <class Element>
 struct Operands {
   Matrix<Element const> a;       // (M, K), or (K, M) if transposed
-  Matrix<Element const> b;       // (N, K), or (K, N) if transposed
+  Matrix<Element const> b;       // (N, K), or (K, N) if transposed. SwiGLU's two planes are its inner items
   Matrix<Element> c;             // (M, N)
   Matrix<Element const> addend;  // (M, N); of no columns where beta is 0, so that its NaNs stay out
   void* workspace;
   TileOrder order;
   float alpha, beta;
   int k;
-  Scales scales;  // where B is NF4
+  float eps;  // with the next, where A is normalised
+  Matrix<Element const> norm_weights;
+  RowScales a_scales, b_scales;  // where A and B are FP8
+  Scales scales;                 // where B is NF4
 };
 
 }  // namespace cute_gemm

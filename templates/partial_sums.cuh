@@ -31,6 +31,7 @@ CUTE_DEVICE Quad add_parts(int parts, Part const& part) {
 template <class C, class Element>
 CUTE_DEVICE void store_total(Quad total, Operands<Element> const& args, Corner corner, int quad) {
   scale_and_add<C>(total.sums, args, corner, quad);
+  activate<C>(total.sums);
   store_direct<C>(total.sums, args.c, corner, quad);
 }
 

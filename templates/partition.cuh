@@ -58,7 +58,7 @@ class GlobalView {
   }
   CUTE_DEVICE bool has_column(int value, int element = 0) const { return col(value) + element < cols_left_; }
 
-  CUTE_DEVICE void move_right(int cols = Cols) { first_ += cols, cols_left_ -= cols; }
+  CUTE_DEVICE void move_right() { first_ += Cols, cols_left_ -= Cols; }
   CUTE_DEVICE void move_down(int rows) { first_ += rows * stride_, rows_left_ -= rows; }
 
  private:

@@ -8,7 +8,7 @@ namespace cute_gemm {
 using namespace cute;
 
 template <class Element, int Width>
-using Vector = uint_bit_t<Width * sizeof_bits_v<Element>>;
+using Vector = uint_bit_t<Width * 8 * sizeof(Element)>;
 
 template <class T>
 CUTE_DEVICE T load_one(T const* from) {
@@ -31,6 +31,13 @@ CUTE_DEVICE void load_into(T (&registers)[Count], void const* from) {
 template <class Packed, class Element>
 CUTE_DEVICE void store_vector(Packed const& vector, Element* to) {
   UniversalCopy<Packed>::copy(vector, *reinterpret_cast<Packed*>(to));
+}
+
+template <class T, int Count>
+CUTE_DEVICE void store_from(T const (&registers)[Count], void* to) {
+  Vector<T, Count> vector;
+  memcpy(&vector, registers, sizeof(vector));
+  store_vector(vector, to);
 }
 
 // The 8 elements that begin `shift` (0 to 7) into two adjacent vectors of 16-bit elements.

@@ -19,3 +19,10 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUTE_GEMM_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    from tests.emulator.emulator import Emulator  # it imports torch
+
+    return Emulator(tmp_path_factory.mktemp("emulator"))

@@ -10,7 +10,7 @@ from pathlib import Path
 from cute_gemm.cli import Parser, exit_status
 from cute_gemm.problem import ACCUMULATORS, DTYPES, LAYOUTS, OPS, Problem, parse_extents
 from tuner import defaults
-from tuner.bench.cases import GROUPS, read_groups
+from tuner.bench.cases import ALL_FUSED, FUSED, GROUPS, USUAL, read_groups
 from tuner.job import tune, tune_file
 
 
@@ -28,7 +28,7 @@ def add_storage_options(parser: _ActionsContainer) -> None:
         default=Problem.op,
         type=str.lower,
         choices=OPS,
-        help="under nf4, B is 4-bit weights; default: %(default)s",
+        help="a plain product, one by NF4 weights, or a fused one; default: %(default)s",
     )
 
 
@@ -55,7 +55,9 @@ def make_parser() -> Parser:
         "Each option narrows the search and the one-factor rows, and leaves out the families that lack it.",
     )
     space.add_argument(
-        "--family", metavar="NAME", help="multistage, hopper, tiny, nf4 or nf4gemv; default: all that suit"
+        "--family",
+        metavar="NAME",
+        help="multistage, hopper, tiny, nf4, nf4gemv, swiglu, norm or fp8; default: all that suit",
     )
     space.add_argument("--stages", default=(), metavar="3..5", help="a range, a list such as 3,5, or one count")
     for option, metavar, description in (
@@ -111,7 +113,8 @@ def bench(arguments: Sequence[str]) -> int:
         "groups",
         nargs="*",
         metavar="GROUP",
-        help=f"{', '.join(GROUPS)}; default without --shape: all but nf4, nf4_other and tuning",
+        help=f"{', '.join(GROUPS)}; {ALL_FUSED} stands for {FUSED[0]} to {FUSED[-1]}; "
+        f"default without --shape: {USUAL[0]} to {USUAL[-1]}",
     )
     parser.add_argument("--shape", default=[], nargs="+", action="extend", metavar="MxNxK", help="cases of your own")
     add_storage_options(parser)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cute_gemm import winners
 from cute_gemm.families import Config
 from cute_gemm.problem import Problem
+from tuner.names import function_name
 from tuner.runner import RACE_ROUNDS, Maker, Measurer
 from tuner.trial import Trial
 
@@ -24,7 +25,7 @@ def adopt(
     `race` holds times from side by side. If they are those two's, they need not meet again.
     """
     present = winners.choose(problem, builder.gpu)
-    caller = "With no config, " + ("nf4.linear" if problem.op == "nf4" else "matmul")
+    caller = f"With no config, {function_name(problem)}"
     keeps = f"{caller} keeps {present.name}"
     if winner is None:
         return Adoption(f"{keeps}.")

@@ -57,8 +57,8 @@ def gather(family: str | None, problem: Problem, gpu: Gpu, space: Space, *, sens
     if not candidates:
         raise UsageError(f"no config fits these options: {refused[0].rejection(problem.form, gpu)}")
     candidates.sort(key=lambda configs: estimate_us(configs[0], problem, gpu))
-    # A family that needs the weights dequantised stays only where that may pay, or for a choice that no other has.
-    copying = [configs for configs in candidates if FAMILIES[configs[0].family].needs_copy(problem)]
+    # A family that needs another kernel's help stays only where that may pay, or for a choice that no other has.
+    copying = [configs for configs in candidates if FAMILIES[configs[0].family].needs_copy(problem.op)]
     served = {choice for configs in candidates if configs not in copying for c in configs for choice in choices(c)}
     limit = HOPELESS * estimate_us(candidates[0][0], problem, gpu)
     for configs in copying:

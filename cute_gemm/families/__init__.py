@@ -9,13 +9,16 @@ import numpy as np
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families.family import Config, Family
+from cute_gemm.families.fp8 import FP8_FAMILY
 from cute_gemm.families.hopper import HOPPER
 from cute_gemm.families.multistage import MULTISTAGE
 from cute_gemm.families.nf4 import NF4
 from cute_gemm.families.nf4gemv import NF4_GEMV
-from cute_gemm.families.rules import dequantize_us
+from cute_gemm.families.norm import NORM_FAMILY
+from cute_gemm.families.rules import copy_us
 from cute_gemm.families.space import Space
 from cute_gemm.families.stock import ANCHORS, FREE_NF4_ROWS, MENU_ROWS, MENU_SIZE, Stock, menu
+from cute_gemm.families.swiglu import SWIGLU_FAMILY
 from cute_gemm.families.tiny import TINY
 from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
@@ -32,7 +35,9 @@ __all__ = [
     "parse_config",
 ]
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (MULTISTAGE, HOPPER, TINY, NF4, NF4_GEMV)}
+FAMILIES: dict[str, Family[Any]] = {
+    family.name: family for family in (MULTISTAGE, HOPPER, TINY, NF4, NF4_GEMV, SWIGLU_FAMILY, NORM_FAMILY, FP8_FAMILY)
+}
 
 
 def family_named(name: str) -> Family[Any]:
@@ -42,7 +47,7 @@ def family_named(name: str) -> Family[Any]:
 
 
 def families_for(problem: Problem) -> list[Family[Any]]:
-    return [family for family in FAMILIES.values() if family.op in ("matmul", problem.op)]
+    return [family for family in FAMILIES.values() if family.serves(problem.op)]
 
 
 def parse_config(name: str) -> Config:
@@ -60,7 +65,8 @@ def default_config(problem: Problem, gpu: Gpu) -> Config:
     stocks = _stocks(problem, gpu, [problem.m])
     kernels = [(stock, kernel) for stock in stocks for kernel in range(stock.times.shape[1])]
     if not kernels:  # on a GPU that no family supports, a config is still wanted for its reason
-        return next(MULTISTAGE.candidates(problem, gpu, Space()))
+        refused: Config = next(families_for(problem)[0].candidates(problem, gpu, Space()))
+        return refused
     times = np.hstack([stock.times[0] for stock in stocks])
     from_menu = (FREE_NF4_ROWS if problem.op == "nf4" else 0) < problem.m <= MENU_ROWS
     allowed = _menu(replace(problem, m=MENU_ROWS), gpu) if from_menu else range(len(kernels))
@@ -70,12 +76,16 @@ def default_config(problem: Problem, gpu: Gpu) -> Config:
 
 
 def _stocks(problem: Problem, gpu: Gpu, ms: Sequence[int]) -> list[Stock]:
-    stocks = ((family, family.stock(replace(problem, op=family.op), gpu, ms)) for family in families_for(problem))
-    return [replace(stock, times=stock.times + _copy_us(family, problem, gpu)) for family, stock in stocks if stock]
+    stocks = ((family, family.stock(family.own_part(problem), gpu, ms)) for family in families_for(problem))
+    return [
+        replace(stock, times=stock.times + _copy_us(family, problem, gpu, np.array(ms)[:, None]))
+        for family, stock in stocks
+        if stock
+    ]
 
 
-def _copy_us(family: Family[Any], problem: Problem, gpu: Gpu) -> float:
-    return dequantize_us(problem, gpu) if family.needs_copy(problem) else 0
+def _copy_us(family: Family[Any], problem: Problem, gpu: Gpu, m: Any) -> Any:
+    return copy_us(problem, gpu, m) if family.needs_copy(problem.op) else 0
 
 
 @lru_cache(maxsize=1024)
@@ -87,10 +97,10 @@ def _menu(problem: Problem, gpu: Gpu) -> list[int]:
 
 def estimate_us(config: Config, problem: Problem, gpu: Gpu) -> float:
     family = FAMILIES[config.family]
-    own = problem.dense if family.needs_copy(problem) else problem
-    return family.estimate_us(config, own, gpu) + _copy_us(family, problem, gpu)
+    return float(family.estimate_us(config, family.own_part(problem), gpu) + _copy_us(family, problem, gpu, problem.m))
 
 
 def kernel_source(config: Config, form: Form, gpu: Gpu) -> str:
     """The same for configs that differ only in a launch's arguments."""
-    return FAMILIES[config.family].source(config, form, gpu)
+    family = FAMILIES[config.family]
+    return family.source(config, replace(form, fusion="") if family.needs_copy(form.fusion) else form, gpu)

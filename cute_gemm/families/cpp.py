@@ -7,7 +7,7 @@ from pycute import Layout, coalesce
 from cute_gemm.cutlass import DataType, DataTypeNames, DataTypeTag
 from cute_gemm.layout.algebra import Partition, modes
 from cute_gemm.layout.notation import layout_cpp
-from cute_gemm.problem import Form
+from cute_gemm.problem import ACTIVATIONS, Form
 
 DATA_TYPES = {"fp16": DataType.f16, "bf16": DataType.bf16, "fp32": DataType.f32}
 
@@ -37,10 +37,12 @@ def partition_alias(name: str, partition: Partition) -> str:
 
 def epilogue_members(form: Form, cols: int, sums: Partition, registers: Layout, vectors: Partition) -> list[str]:
     """What epilogue.cuh needs of every family. `sums` is in the accumulators' own order."""
+    activation = form.fusion if form.fusion in ACTIVATIONS else "none"
     return [
         f"static constexpr int Cols = {cols};",
         f"static constexpr bool Aligned = {cpp_bool(form.aligned)};",
         f"static constexpr Addend Kind = Addend::{form.addend.capitalize()};",
+        f"static constexpr Activation Function = Activation::{activation.capitalize()};",
         *([] if form.addend == "none" else _addend_members(form, cols, sums)),
         f"using Registers = {layout_cpp(coalesce(registers))};",
         partition_alias("FromRegisters", vectors),

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 
+from cute_gemm.problem import ELEMENTWISE, FP8
+
 if TYPE_CHECKING:
     from cute_gemm.families.space import Space
     from cute_gemm.families.stock import Stock
@@ -75,6 +77,12 @@ class Family(Generic[C]):
     launcher: Callable[[C, Form], str] | None = None
     op: str = "matmul"  # what its main loop is for
 
-    def needs_copy(self, problem: Problem) -> bool:
-        """Whether NF4 weights must first be dequantised for it."""
-        return self.op != problem.op
+    def serves(self, op: str) -> bool:
+        return op == self.op or (self.op == "matmul" and op != FP8)
+
+    def needs_copy(self, op: str) -> bool:
+        """Whether another kernel must do the op's own part: dequantise B, normalise A, or gate the product."""
+        return op != self.op and op not in ELEMENTWISE
+
+    def own_part(self, problem: Problem) -> Problem:
+        return problem.dense if self.needs_copy(problem.op) else problem

@@ -2,17 +2,18 @@
 
 import re
 from math import ceil
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families.space import STAGES
-from cute_gemm.problem import Problem, extents_text
+from cute_gemm.problem import ELEMENT_BYTES, NORM, Problem, extents_text
 from cute_gemm.runtime.gpu import Gpu
 
 T = TypeVar("T", bound="float | np.ndarray")
 MAX_PREFETCH = 64
+ROWWISE_US = 2.0  # the least that a kernel of rowwise.cuh adds
 
 
 def name_parts(name: str, pattern: re.Pattern[str], example: str) -> re.Match[str]:
@@ -31,7 +32,7 @@ def prefetch_knob(prefetch: int | None) -> str:
 
 def covering_tiles(problem: Problem, rows: int, cols: int) -> int:
     """How many of this size cover C, in every item of the batch."""
-    return problem.batch * ceil(problem.m / rows) * ceil(problem.n / cols)
+    return problem.batch * ceil(problem.m / rows) * ceil(problem.cols / cols)
 
 
 def mma_sync_rejection(dependent: bool, gpu: Gpu) -> str | None:
@@ -59,6 +60,14 @@ def memory_us(problem: Problem, gpu: Gpu) -> float:
 def dequantize_us(problem: Problem, gpu: Gpu) -> float:
     """What writing an NF4 B out in full adds to a product."""
     return 1 + (problem.b_bytes + problem.dense.b_bytes) / (0.85e3 * gpu.bandwidth_gbs)
+
+
+def copy_us(problem: Problem, gpu: Gpu, m: Any) -> Any:
+    """What the kernel beside a dense product adds to it. `m`, or an array of them, stands in for the problem's."""
+    if problem.op == "nf4":
+        return dequantize_us(problem, gpu)
+    moved = 2 * problem.k if problem.op == NORM else problem.n + problem.cols
+    return ROWWISE_US + ELEMENT_BYTES * m * moved / (0.9e3 * gpu.bandwidth_gbs)
 
 
 def overlapped(*times: T, power: float = 3) -> T:

@@ -2,29 +2,20 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from threading import Lock
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cute_gemm import winners
 from cute_gemm.call import View
-from cute_gemm.copies import DEQUANTIZE_ENTRY, dequantize_source, dequantizing
+from cute_gemm.copies import dequantizing
 from cute_gemm.errors import UsageError
-from cute_gemm.gemm import Prepared, copy_kernel
+from cute_gemm.gemm import Single
 from cute_gemm.nf4.packed import Packed
 from cute_gemm.ops.checks import result_shape
-from cute_gemm.ops.eager import MAX_ROUTINES, allocator, chosen_gemm
+from cute_gemm.ops.eager import MAX_ROUTINES, allocator, prepare, remember, routines
 from cute_gemm.ops.geometry import call_of
-from cute_gemm.ops.tensors import DTYPE_NAMES, launch
-from cute_gemm.runtime.arguments import Dequantizing
-from cute_gemm.runtime.driver import read_gpu
-from cute_gemm.runtime.launch import Launches
-
-_routines: dict[Any, Any] = {}
-_dequantizing = Lock()  # threads share the arguments until the driver has copied them
-winners.listeners.append(_routines.clear)
+from cute_gemm.ops.tensors import DTYPE_NAMES, current_stream, launch
 
 
 def new_dense(weight: Packed, dtype: torch.dtype) -> Tensor:
@@ -37,19 +28,14 @@ def new_dense(weight: Packed, dtype: torch.dtype) -> Tensor:
 def dequantize(weight: Packed, out: Tensor) -> Tensor:
     """`out` is one of `new_dense`."""
     device = out.get_device()
-    launches, arguments = _dequantizer(weight.rows, weight.cols, out.dtype, device)
-    with _dequantizing:
-        arguments.codes.data, arguments.out.data = weight.codes.data_ptr(), out.data_ptr()
-        arguments.scales = weight.scales()
-        launches.enqueue(torch._C._cuda_getCurrentRawStream(device))
+    kernel = _dequantizer(weight.rows, weight.cols, out.dtype, device)
+    kernel(current_stream(device), weight.codes.data_ptr(), out.data_ptr(), scales=weight.scales())
     return out
 
 
 @lru_cache(maxsize=MAX_ROUTINES)
-def _dequantizer(rows: int, cols: int, dtype: torch.dtype, device: int) -> tuple[Launches, Dequantizing]:
-    dependent, (grid, arguments) = read_gpu(device).capability >= 90, dequantizing(rows, cols)
-    kernel = copy_kernel(dequantize_source(DTYPE_NAMES[dtype]), DEQUANTIZE_ENTRY, device, dependent)
-    return Launches(device, [(kernel, grid, arguments)]), arguments
+def _dequantizer(rows: int, cols: int, dtype: torch.dtype, device: int) -> Single:
+    return Single(dequantizing(rows, cols, DTYPE_NAMES[dtype]), device)
 
 
 def new_result(input: Tensor, weight: Packed, bias: Tensor | None) -> Tensor:
@@ -71,7 +57,7 @@ def linear(input: Tensor, weight: Packed, bias: Tensor | None, config: str | Non
     if bias is not None:
         d = bias.data_ptr()
         key += (bias.shape, bias.stride(), bias.dtype, bias.device, d & 15)
-    if routine := _routines.get(key):
+    if routine := routines.get(key):
         prepared, allocate, device = routine
         result: Tensor = allocate()
         launch(prepared, a, codes.data_ptr(), result, d, device, 1, 1, weight.scales())
@@ -83,11 +69,9 @@ def linear(input: Tensor, weight: Packed, bias: Tensor | None, config: str | Non
     call = call_of(input, _stand_in(weight, input), result, bias, scaled=False)
     if call is None or call.batch != (1, 1):  # the rows do not lie evenly
         return linear(input.contiguous(), weight, bias, config)
-    call = replace(call, b=View(weight.rows, weight.cols, weight.cols, 1), blocksize=weight.blocksize)
-    if len(_routines) >= MAX_ROUTINES:
-        _routines.clear()
+    call = replace(call, b=View.contiguous(weight.rows, weight.cols), blocksize=weight.blocksize)
     device = input.get_device()
-    _routines[key] = Prepared(chosen_gemm(call, config, device), call), allocator(result), device
+    remember(key, (prepare(call, config, device), allocator(result), device))
     return linear(input, weight, bias, config)
 
 

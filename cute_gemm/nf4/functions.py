@@ -9,7 +9,7 @@ from cute_gemm.nf4 import eager, operators
 from cute_gemm.nf4.packed import Packed
 from cute_gemm.nf4.weight import Weight
 from cute_gemm.ops.products import autocast, config_name
-from cute_gemm.ops.watchers import refuse_forward_mode, watched
+from cute_gemm.ops.watchers import needs_gradient, refuse_forward_mode, watched
 
 
 def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
@@ -29,8 +29,7 @@ def linear(input: Tensor, weight: Weight, bias: Tensor | None = None, *, config:
     packed = _packed(weight)
     if torch.is_autocast_enabled():
         input, bias = autocast(input), None if bias is None else autocast(bias)
-    needs_gradient = (input.requires_grad or (bias is not None and bias.requires_grad)) and torch.is_grad_enabled()
-    if not (needs_gradient or watched(input, bias)):
+    if not (needs_gradient(input, bias) or watched(input, bias)):
         return eager.linear(input, packed, bias, config_name(config))
     refuse_forward_mode()
     result: Tensor = operators.linear(input, bias, config_name(config), *packed)

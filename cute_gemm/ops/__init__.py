@@ -1,6 +1,1 @@
-"""The torch-facing functions."""
-
-from cute_gemm.ops import reference
-from cute_gemm.ops.products import addmm, linear, matmul
-
-__all__ = ["addmm", "linear", "matmul", "reference"]
+"""The torch-facing functions. `cute_gemm` imports each module when one of its functions is first used."""

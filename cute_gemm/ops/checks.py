@@ -13,9 +13,7 @@ DEVICE_TYPES = ("cuda", "meta")
 
 def result_shape(input: Tensor, other: Tensor, addend: Tensor | None) -> tuple[int, ...]:
     tensors = [input, other] if addend is None else [input, other, addend]
-    if input.dtype not in DTYPE_NAMES or any(tensor.dtype != input.dtype for tensor in tensors):
-        dtypes = ", ".join(str(tensor.dtype) for tensor in tensors)
-        raise UsageError(f"operands must be all float16 or all bfloat16, not {dtypes}")
+    _check_types(*tensors)
     if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-min(2, other.ndim)]:
         raise _mismatch(input, other, "expected (..., M, K) or (K,) times (..., K, N) or (K,)")
     if (batch := _broadcast(input.shape[:-2], other.shape[:-2])) is None:
@@ -23,10 +21,37 @@ def result_shape(input: Tensor, other: Tensor, addend: Tensor | None) -> tuple[i
     shape = (*batch, *input.shape[-2:-1], *other.shape[-1:] * (other.ndim > 1))
     if addend is not None and _broadcast(shape, addend.shape) != shape:
         raise UsageError(f"{tuple(addend.shape)} cannot be added to a product of shape {shape}")
-    if input.device.type not in DEVICE_TYPES or any(tensor.device != input.device for tensor in tensors):
+    check_device(*tensors)
+    return shape
+
+
+def linear_shape(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
+    if weight.ndim > 2:
+        raise UsageError(f"weight must be (N, K) or (K,), not {tuple(weight.shape)}")
+    return result_shape(input, weight.t(), bias)
+
+
+def check_tensors(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise UsageError(f"{name} must be a tensor, not {type(value).__name__}")
+
+
+def check_alike(*tensors: Tensor) -> None:
+    _check_types(*tensors)
+    check_device(*tensors)
+
+
+def _check_types(*tensors: Tensor) -> None:
+    if tensors[0].dtype not in DTYPE_NAMES or any(tensor.dtype != tensors[0].dtype for tensor in tensors):
+        dtypes = ", ".join(str(tensor.dtype) for tensor in tensors)
+        raise UsageError(f"operands must be all float16 or all bfloat16, not {dtypes}")
+
+
+def check_device(*tensors: Tensor) -> None:
+    if tensors[0].device.type not in DEVICE_TYPES or any(tensor.device != tensors[0].device for tensor in tensors):
         devices = ", ".join(str(tensor.device) for tensor in tensors)
         raise UsageError(f"operands must be on one CUDA device, not {devices}; cute_gemm.reference runs anywhere")
-    return shape
 
 
 def check_out(out: Tensor, shape: Sequence[int], like: Tensor) -> None:

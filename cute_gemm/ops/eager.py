@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,11 +12,11 @@ from torch import Tensor
 from cute_gemm import winners
 from cute_gemm.call import Call
 from cute_gemm.errors import CompileError, CudaError, UsageError
-from cute_gemm.families import Config, default_config, parse_config
+from cute_gemm.families import FAMILIES, Config, default_config, parse_config
 from cute_gemm.gemm import Gemm, Prepared, load_gemm
 from cute_gemm.ops.checks import check_out, result_shape
 from cute_gemm.ops.geometry import call_of
-from cute_gemm.ops.tensors import launch, overlap, span_bytes
+from cute_gemm.ops.tensors import launch, overlap, same_elements, span_bytes
 from cute_gemm.runtime.driver import read_gpu
 
 MAX_ROUTINES = 4096
@@ -24,7 +24,10 @@ _empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda  # type: ignor
 # Takes the addresses of input, other and addend, then out or None, alpha and beta.
 Routine = Callable[[int, int, int, Tensor | None, float, float], Tensor | None]
 
-_routines: dict[Any, Routine] = {}
+OVERLAP = "out overlaps an operand, which the kernel reads while it writes"
+
+T = TypeVar("T")
+routines: dict[Any, Any] = {}  # of every function, by its arguments' shapes and strides
 
 
 def product(
@@ -53,7 +56,7 @@ def product(
     if out is not None:
         key += (out.shape, out.stride(), out.dtype, out.device, out.data_ptr() & 15)
         torch.autograd.graph.increment_version(out)
-    routine = _routines.get(key)
+    routine: Routine | None = routines.get(key)
     if routine is None or (result := routine(a, b, d, out, alpha, beta)) is None:
         return _unhurried(key, input, other.t() if transposed else other, addend, alpha, beta, config, out)
     return result
@@ -93,21 +96,26 @@ def _unhurried(
         return product(input, other, addend, alpha, beta, config, out, False)
 
     device = input.get_device()
-    prepared = Prepared(chosen_gemm(call, config, device), call)
+    prepared = prepare(call, config, device)
     if not resized:
-        if len(_routines) >= MAX_ROUTINES:
-            _routines.clear()
-        _routines[key] = _routine(prepared, result, [input, other, addend])
+        remember(key, _routine(prepared, result, [input, other, addend]))
     a, b, d = (0 if tensor is None else tensor.data_ptr() for tensor in (input, other, addend))
     launch(prepared, a, b, result, d, device, alpha, beta)
     return result
+
+
+def remember(key: Any, routine: T) -> T:
+    if len(routines) >= MAX_ROUTINES:
+        routines.clear()
+    routines[key] = routine
+    return routine
 
 
 def _routine(prepared: Prepared, result: Tensor, inputs: list[Tensor | None]) -> Routine:
     """It gives None for an `out` that lies among its inputs, which takes a closer look."""
     allocate, device = allocator(result), result.get_device()
     span_a, span_b, span_d, span_c = (0 if tensor is None else span_bytes(tensor) for tensor in (*inputs, result))
-    may_accumulate = inputs[2] is not None and _same_strides(inputs[2], result)
+    may_accumulate = inputs[2] is not None and (inputs[2].shape, inputs[2].stride()) == (result.shape, result.stride())
 
     def run(a: int, b: int, d: int, out: Tensor | None, alpha: float, beta: float) -> Tensor | None:
         if out is None:
@@ -134,6 +142,10 @@ def allocator(like: Tensor) -> Callable[[], Tensor]:
     return allocate
 
 
+def prepare(call: Call, config: str | Config | None, device: int) -> Prepared:
+    return Prepared(chosen_gemm(call, config, device), call)
+
+
 @lru_cache(maxsize=MAX_ROUTINES)
 def chosen_gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
     gpu, form = read_gpu(device), call.form
@@ -144,21 +156,19 @@ def chosen_gemm(call: Call, config: str | Config | None, device: int) -> Gemm:
         config = default_config(call.problem, gpu)
     elif isinstance(config, str):
         config = parse_config(config)
+    if not FAMILIES[config.family].serves(call.problem.op):
+        raise UsageError(f"{config.name} cannot run: it does not serve {call.problem.op}")
     if config.rejection(form, gpu):  # every config reads TN, into which the operands can be copied
         form = replace(form, layout="TN")
     return load_gemm(config, form, device)
 
 
-winners.listeners += [_routines.clear, chosen_gemm.cache_clear]
-
-
-def _same_strides(first: Tensor, second: Tensor) -> bool:
-    return (first.shape, first.stride()) == (second.shape, second.stride())
+winners.listeners += [routines.clear, chosen_gemm.cache_clear]
 
 
 def _check_overlap(out: Tensor, input: Tensor, other: Tensor, addend: Tensor | None) -> None:
     # Each element of the addend is read by the block that then writes it, so it may be `out` itself.
-    accumulates = addend is not None and addend.data_ptr() == out.data_ptr() and _same_strides(addend, out)
+    accumulates = addend is not None and same_elements(addend, out)
     operands = [input, other] if addend is None or accumulates else [input, other, addend]
     if any(operand.numel() and overlap(out, operand) for operand in operands):
-        raise UsageError("out overlaps an operand, which the kernel reads while it writes")
+        raise UsageError(OVERLAP)

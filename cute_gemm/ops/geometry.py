@@ -42,6 +42,25 @@ def call_of(input: Tensor, other: Tensor, result: Tensor, addend: Tensor | None,
     return Call(DTYPE_NAMES[input.dtype], a, b, c, (inner.size, outer.size), next(iter(added), None), scaled)
 
 
+class Rows(NamedTuple):
+    views: list[View]
+    batch: tuple[int, int]
+
+
+def rows_of(*tensors: Tensor) -> Rows | None:
+    """Tensors of one shape, row by row. None unless their columns are adjacent and three strides lead to each row."""
+    *leading, cols = tensors[0].shape
+    axes = _merged([Axis(size, tuple(tensor.stride(axis) for tensor in tensors)) for axis, size in enumerate(leading)])
+    if len(axes) > 3 or (cols > 1 and any(tensor.stride(-1) != 1 for tensor in tensors)):
+        return None
+    rows, inner, outer, *_ = axes + [Axis(1, (0,) * len(tensors))] * 3
+    views = [
+        View(rows.size, cols, rows.strides[i], 1, (inner.strides[i], outer.strides[i]), starts_aligned(tensor))
+        for i, tensor in enumerate(tensors)
+    ]
+    return Rows(views, (inner.size, outer.size))
+
+
 def _merged(axes: list[Axis]) -> list[Axis]:
     """The innermost first, with neighbours joined where every tensor steps evenly through both."""
     merged: list[Axis] = []

@@ -9,8 +9,8 @@ from cute_gemm.ops import eager
 from cute_gemm.ops.checks import result_shape
 from cute_gemm.ops.watchers import watched
 
-_library = torch.library.Library("cute_gemm", "DEF")
-_library.define(
+library = torch.library.Library("cute_gemm", "DEF")
+library.define(
     "product(Tensor input, Tensor other, Tensor? addend=None, float alpha=1, float beta=1, str? config=None) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout),
 )
@@ -90,6 +90,6 @@ class EagerProduct(torch.autograd.Function):
         return _backward(ctx, *grads)
 
 
-_library.impl("product", _run, "CompositeExplicitAutograd")
-_library.impl("product", _shape_only, "Meta")
-torch.library.register_autograd(product, _backward, setup_context=_remember, lib=_library)
+library.impl("product", _run, "CompositeExplicitAutograd")
+library.impl("product", _shape_only, "Meta")
+torch.library.register_autograd(product, _backward, setup_context=_remember, lib=library)

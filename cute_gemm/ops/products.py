@@ -6,8 +6,9 @@ from torch import Tensor
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
-from cute_gemm.ops.checks import check_out
-from cute_gemm.ops.watchers import refuse_forward_mode, watched
+from cute_gemm.ops.activations import activated_linear, check_activation
+from cute_gemm.ops.reference import ACTIVATIONS
+from cute_gemm.ops.watchers import needs_gradient, through_dispatcher, watched
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: str | Config | None = None) -> Tensor:
@@ -27,11 +28,30 @@ def addmm(
     return _product(mat1, mat2, input, float(alpha), float(beta), None, out, False)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`: input @ weight.T + bias, rounded once."""
+def linear(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    out: Tensor | None = None,
+    config: str | Config | None = None,
+) -> Tensor:
+    """`torch.nn.functional.linear`: activation(input @ weight.T + bias), rounded once.
+
+    `activation` is "relu", "gelu", "silu" or "swiglu". The last takes the first half of the weight's rows as the gate.
+    """
     if weight.ndim > 2:
         raise UsageError(f"weight must be (N, K) or (K,), not {tuple(weight.shape)}")
-    return _product(input, weight, bias, 1, 1, None, out, True)
+    if activation is None:
+        return _product(input, weight, bias, 1, 1, config, out, True)
+    if out is None and needs_gradient(input, weight, bias):  # the backward pass needs what the activation is given
+        check_activation(activation, weight, bias)
+        return ACTIVATIONS[activation](linear(input, weight, bias))
+    if out is None and torch.is_autocast_enabled():
+        input, weight, bias = autocast(input), autocast(weight), None if bias is None else autocast(bias)
+    result: Tensor = activated_linear(input, weight, bias, activation, config_name(config), out=out)
+    return result
 
 
 def _product(
@@ -47,25 +67,13 @@ def _product(
     """The dispatcher costs more than a launch, so it is skipped where nothing needs to see the call."""
     if out is None and torch.is_autocast_enabled():
         input, other, addend = autocast(input), autocast(other), None if addend is None else autocast(addend)
-    needs_gradient = (
-        input.requires_grad
-        or other.requires_grad
-        or (addend is not None and addend.requires_grad)
-        or (out is not None and out.requires_grad)
-    ) and torch.is_grad_enabled()
-    seen = watched(input, other, addend, out)
-    if not (needs_gradient or seen):
+    gradient, seen = needs_gradient(input, other, addend, out), watched(input, other, addend, out)
+    if not (gradient or seen):
         return eager.product(input, other, addend, alpha, beta, config, out, transposed)
-
-    if needs_gradient and out is not None:
-        raise UsageError("out= has no backward pass, as in torch; leave it out, or call under torch.no_grad()")
-    refuse_forward_mode()
+    arguments = (input, other.t() if transposed else other, addend, alpha, beta, config_name(config))
     differentiable = operator.product if seen else operator.EagerProduct.apply
-    result: Tensor = differentiable(input, other.t() if transposed else other, addend, alpha, beta, config_name(config))
-    if out is None:
-        return result
-    check_out(out, result.shape, result)
-    return out.copy_(result)
+    result: Tensor = through_dispatcher(differentiable, arguments, out, gradient)
+    return result
 
 
 def config_name(config: str | Config | None) -> str | None:

@@ -1,9 +1,31 @@
 """The same functions in plain torch, for any device: sums in fp32, rounded once. Kernels are judged against these."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from cute_gemm.nf4.weight import VALUES, Weight, spread
+if TYPE_CHECKING:
+    from cute_gemm.nf4.weight import Weight
+
+E4M3_MAX = 448
+
+
+def _swiglu(product: Tensor) -> Tensor:
+    gate, up = product.chunk(2, dim=-1)
+    return functional.silu(gate) * up
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "silu": functional.silu,
+    "swiglu": _swiglu,
+}
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -16,13 +38,51 @@ def addmm(
     return _rounded(torch.addmm(input.float(), mat1.float(), mat2.float(), beta=beta, alpha=alpha), mat1, out)
 
 
-def linear(input: Tensor, weight: Tensor | Weight, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
-    weight = dequantize(weight, input.dtype) if isinstance(weight, Weight) else weight
-    product = torch.matmul(input.float(), weight.float().t())
-    return _rounded(product if bias is None else product + bias, input, out)
+def linear(
+    input: Tensor,
+    weight: Tensor | Weight,
+    bias: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    weight = weight if isinstance(weight, Tensor) else dequantize(weight, input.dtype)
+    sums = torch.matmul(input.float(), weight.float().t())
+    sums = sums if bias is None else sums + bias
+    return _rounded(sums if activation is None else ACTIVATIONS[activation](sums), input, out)
+
+
+def rms_norm(input: Tensor, weight: Tensor, eps: float = 1e-6, *, out: Tensor | None = None) -> Tensor:
+    wide = input.float()
+    return _rounded(wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps) * weight.float(), input, out)
+
+
+def rms_norm_linear(
+    input: Tensor, norm_weight: Tensor, weight: Tensor, eps: float = 1e-6, *, out: Tensor | None = None
+) -> Tensor:
+    return _rounded(linear(rms_norm(input.float(), norm_weight, eps), weight), input, out)
+
+
+def quantize_rowwise(input: Tensor) -> tuple[Tensor, Tensor]:
+    """A row of zeros gets the least scale that has an inverse."""
+    wide = input.float()
+    scales = (wide.abs().amax(-1) * (1 / E4M3_MAX)).clamp(min=torch.finfo(torch.float32).tiny)
+    return (wide * scales.reciprocal()[..., None]).clamp(-E4M3_MAX, E4M3_MAX).to(torch.float8_e4m3fn), scales
+
+
+def scaled_matmul(
+    input: Tensor, other: Tensor, scale_a: Tensor, scale_b: Tensor, *, out_dtype: torch.dtype = torch.bfloat16
+) -> Tensor:
+    return (input.float() @ other.float() * scale_a.reshape(-1, 1) * scale_b.reshape(1, -1)).to(out_dtype)
+
+
+def fft(input: Tensor) -> Tensor:
+    return torch.fft.fft(input.to(torch.complex64)).to(input.dtype)  # type: ignore[no-any-return]
 
 
 def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    from cute_gemm.nf4.weight import VALUES, spread  # here, since that package imports this one
+
     rows, cols = weight.shape
     codes = torch.stack([weight.codes >> 4, weight.codes & 15], dim=1).flatten()[: rows * cols]
     scales = spread(weight.block_scales(), weight.blocksize, rows * cols)

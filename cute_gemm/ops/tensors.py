@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cute_gemm.errors import SetupError
 from cute_gemm.gemm import Prepared
-from cute_gemm.runtime.arguments import Scales
+from cute_gemm.plan import Extra
 
 TORCH_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
@@ -24,6 +24,11 @@ def starts_aligned(tensor: Tensor) -> bool:
     return tensor.data_ptr() % 16 == 0
 
 
+def current_stream(device: int) -> int:
+    """The call that Triton and Inductor use; torch.cuda.current_stream builds an object each time."""
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
 def launch(
     prepared: Prepared,
     a: int,
@@ -33,7 +38,7 @@ def launch(
     device: int,
     alpha: float,
     beta: float,
-    scales: Scales | None = None,
+    extra: Extra | None = None,
 ) -> None:
     """On torch's current stream."""
     address = 0
@@ -41,8 +46,11 @@ def launch(
         # torch's allocator ties the workspace to this stream, or to the graph that is being captured.
         workspace = c.new_empty(prepared.workspace_bytes, dtype=torch.uint8)
         address = workspace.data_ptr()
-    # The call that Triton and Inductor use; torch.cuda.current_stream builds an object each time.
-    prepared(a, b, c.data_ptr(), addend, address, torch._C._cuda_getCurrentRawStream(device), alpha, beta, scales)
+    prepared(a, b, c.data_ptr(), addend, address, current_stream(device), alpha, beta, extra)
+
+
+def same_elements(first: Tensor, second: Tensor) -> bool:
+    return (first.data_ptr(), first.shape, first.stride()) == (second.data_ptr(), second.shape, second.stride())
 
 
 def span_bytes(tensor: Tensor) -> int:

@@ -1,9 +1,11 @@
 """What kernels are given, as the templates declare it, and the launches that a product consists of."""
 
 import ctypes
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cute_gemm.errors import UsageError
 from cute_gemm.problem import Problem
@@ -42,7 +44,7 @@ class TileOrder(ctypes.Structure):
 
     def divide(self, problem: Problem, rows: int, cols: int, band: int = 8) -> None:
         """Sets all but `inner`, for tiles of this size."""
-        down, across = ceil(problem.m / rows), ceil(problem.n / cols)
+        down, across = ceil(problem.m / rows), ceil(problem.cols / cols)
         band = min(band, down)
         self.count = dividend(problem.batch * down * across, "tiles")
         self.rows, self.cols, self.whole_bands = rows, cols, down // band
@@ -70,6 +72,12 @@ class Scales(ctypes.Structure):
     )
 
 
+class RowScales(ctypes.Structure):
+    """`RowScales` of operands.cuh."""
+
+    _fields_ = (("data", ctypes.c_void_p), ("step", ctypes.c_int64))
+
+
 class Operands(ctypes.Structure):
     """`Operands` of operands.cuh."""
 
@@ -79,6 +87,9 @@ class Operands(ctypes.Structure):
         ("order", TileOrder),
         *((name, ctypes.c_float) for name in ("alpha", "beta")),
         ("k", ctypes.c_int),
+        ("eps", ctypes.c_float),
+        ("norm_weights", Matrix),
+        *((name, RowScales) for name in ("a_scales", "b_scales")),
         ("scales", Scales),
     )
 
@@ -122,6 +133,26 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A launch of a kernel that belongs to no family, and has no config."""
+
+    source: str
+    entry: Entry
+    grid: Grid
+    arguments: Any  # a structure
+
+    @cached_property
+    def _matrices(self) -> list[Matrix]:
+        return [getattr(self.arguments, name) for name, kind in self.arguments._fields_ if kind is Matrix]
+
+    def bind(self, addresses: Sequence[int], fields: dict[str, object]) -> None:
+        for matrix, address in zip(self._matrices, addresses, strict=True):
+            matrix.data = address
+        for name, value in fields.items():
+            setattr(self.arguments, name, value)
+
+
+@dataclass(frozen=True)
 class Mapping:
     """A tensor map among a kernel's arguments, and the matrix there that it must describe."""
 
@@ -130,12 +161,13 @@ class Mapping:
     order: TileOrder
     box: tuple[int, int]  # rows and columns
     span: int  # of the swizzle. A narrower box leaves the rest of each row in shared memory as it is.
+    planes: int = 1  # inner items that one product reads
 
     @property
     def dimensions(self) -> list[tuple[int, int]]:
         """(extent, stride) of the rows and of the batch's two dimensions. A broadcast is one item long."""
         matrix, inner, items = self.matrix, self.order.inner.value, self.order.count // self.order.per_item.value
-        steps = ((inner, matrix.inner_step), (items // inner, matrix.outer_step))
+        steps = ((inner * self.planes, matrix.inner_step), (items // inner, matrix.outer_step))
         return [(matrix.rows, matrix.stride), *((count, step) if step else (1, 8) for count, step in steps)]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cute_gemm.families import FAMILIES, parse_config
+from cute_gemm.families import kernel_source, parse_config
 from cute_gemm.layout.banks import asking_lanes, phase_wavefronts
 from cute_gemm.nf4 import Weight
 from cute_gemm.ops.geometry import call_of
@@ -69,12 +69,14 @@ class Emulator:
     def __init__(self, folder):
         self.folder = folder
         compile_for_host((HERE / "shim.hpp").read_text(), folder / "shim.hpp.gch", *FLAGS, language="c++-header")
-        self.copier = cache(lambda source, entry: self._library(source, [entry]))
+        self.copier = cache(lambda source, entry_name: self._library(source, [entry_name]))
 
     def build(self, config, form, planted=None):
         """`planted` is an (old, new) edit, made to a copy of the templates and the source."""
-        source = FAMILIES[config.family].source(config, form, Gpu.typical("sm_90"))
-        return EmulatedKernel(config, form, self._library(source, config.entries, planted), self.copier)
+        source = kernel_source(config, form, Gpu.typical("sm_90"))
+        return EmulatedKernel(
+            config, form, self._library(source, [entry.name for entry in config.entries], planted), self.copier
+        )
 
     def build_ahead(self, wanted):
         """For a fixture. Builds each (name, form, planted) on every core, in the order of the tests."""
@@ -83,7 +85,7 @@ class Emulator:
         yield lambda name, form=None, planted=None: builds[name, form or Form(), planted].result()
         pool.shutdown(cancel_futures=True)
 
-    def _library(self, source, entries, planted=None):
+    def _library(self, source, entry_names, planted=None):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         shutil.copytree(TEMPLATES, folder, dirs_exist_ok=True)
         (folder / "gemm.cu").write_text(source)
@@ -94,7 +96,7 @@ class Emulator:
         for header in REPLACED_HEADERS:
             (folder / header).parent.mkdir(parents=True, exist_ok=True)
             (folder / header).write_text("")
-        source = '#include "gemm.cu"\n' + "".join(ENTRY.format(entry.name) for entry in entries)
+        source = '#include "gemm.cu"\n' + "".join(map(ENTRY.format, entry_names))
         flags = (f"-I{folder}", *FLAGS, "-shared", "-iquote", self.folder, "-include", "shim.hpp")
         return ctypes.CDLL(compile_for_host(source, folder / "gemm.so", *flags))
 
@@ -114,12 +116,26 @@ def rights(tensors):
         yield owned, (tensor.data_ptr(), len(owned), owned.data_ptr(), *may)
 
 
+def run(library, entry, grid, arguments, allowed):
+    """`allowed` has (tensor, readable, writable). Returns the shared accesses as (thread, kind, bytes, address)."""
+    _kept, regions = zip(*rights(allowed), strict=True)
+    regions, emulate = np.array(regions), library[f"emulate_{entry.name}"]
+    emulate.restype = Outcome
+    fields = (ctypes.addressof(arguments), regions.ctypes.data, len(regions), *grid, entry.threads)
+    outcome = emulate((ctypes.c_int64 * 9)(*fields, entry.shared_bytes, entry.cluster, entry.dependent))
+    if outcome.fault:
+        raise KernelFaultError(outcome.fault.decode())
+    if not outcome.length:
+        return np.empty((0, 4), int)
+    return np.ctypeslib.as_array(outcome.trace, (outcome.length, 4)).copy()
+
+
 class EmulatedKernel:
     def __init__(self, config, form, library, copier):
         self.config, self.form, self.library, self.copier = config, form, library, copier
 
     def __call__(self, a, b, c, addend=None, alpha=1, beta=1):
-        """`b` may be NF4. Returns the shared-memory accesses as rows of (thread, kind, bytes, address)."""
+        """`b` may be NF4. Returns its accesses to shared memory."""
         entries, packed = self.config.entries, isinstance(b, Weight)
         call = call_of(a, (a.new_empty(b.shape) if packed else b).mT, c, addend, scaled=alpha != 1)
         call = replace(call, blocksize=b.blocksize) if packed else call
@@ -130,24 +146,12 @@ class EmulatedKernel:
         for mapping in plan.launch.mappings:
             describe(mapping)
         read = [(tensor, 1, 0) for tensor in (a, b, addend, *statistics) if tensor is not None]
-        _kept, regions = zip(*rights([*read, (c, 0, 1), (workspace, 1, 1)]), strict=True)
-        regions = np.array(regions)
-
-        def run(library, entry, grid, arguments):
-            emulate = library[f"emulate_{entry.name}"]
-            emulate.restype = Outcome
-            fields = (ctypes.addressof(arguments), regions.ctypes.data, len(regions), *grid, entry.threads)
-            outcome = emulate((ctypes.c_int64 * 9)(*fields, entry.shared_bytes, entry.cluster, entries[0].dependent))
-            if outcome.fault:
-                raise KernelFaultError(outcome.fault.decode())
-            if not outcome.length:
-                return np.empty((0, 4), int)
-            return np.ctypeslib.as_array(outcome.trace, (outcome.length, 4)).copy()
-
-        for copy in plan.copies:
-            run(self.copier(copy.source, copy.entry), copy.entry, copy.grid, copy.arguments)
+        allowed = [*read, (c, 0, 1), (workspace, 1, 1)]
+        for step in plan.before:
+            entry = replace(step.entry, dependent=entries[0].dependent)
+            run(self.copier(step.source, entry.name), entry, step.grid, step.arguments, allowed)
         steps = zip(entries, plan.launch.grids, strict=True)
-        return np.concatenate([run(self.library, entry, grid, plan.launch.arguments) for entry, grid in steps])
+        return np.concatenate([run(self.library, entry, grid, plan.launch.arguments, allowed) for entry, grid in steps])
 
 
 def against_the_model(kernel, problem=None):

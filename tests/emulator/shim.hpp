@@ -48,6 +48,10 @@ inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, int bits) { return 
 inline float __fmul_rn(float a, float b) { return a * b; }  // the flags forbid contraction
 inline float __fadd_rn(float a, float b) { return a + b; }
 
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+#define __cosf cosf
+#define __sinf sinf
+
 inline uint32_t __dp4a(uint32_t a, uint32_t b, uint32_t sum) {
   for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
   return sum;

@@ -17,6 +17,14 @@ T __shfl_sync(unsigned, T value, unsigned lane) {
   machine::meet_warp();
   return values[lane % 32];
 }
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, unsigned far) {
+  return __shfl_sync(mask, value, machine::lane() ^ far);
+}
+inline unsigned __reduce_max_sync(unsigned mask, unsigned value) {
+  for (int far = 1; far < 32; far *= 2) value = std::max(value, __shfl_xor_sync(mask, value, far));
+  return value;
+}
 inline void* __cvta_shared_to_generic(unsigned address) { return machine::block().memory + address % (1 << 24); }
 inline void __syncwarp() { machine::meet_warp(); }
 inline void* __cluster_map_shared_rank(void* pointer, unsigned rank) {
@@ -53,6 +61,7 @@ struct alignas(8) ClusterTransactionBarrier {
   }
 
   void arrive() { update(1, 0); }
+  void expect_transaction(int bytes) { update(0, bytes); }
   void arrive_and_expect_tx(int bytes) { update(1, bytes); }
   void arrive(unsigned rank, bool wanted) {
     if (wanted) machine::in_block(this, rank)->arrive();
@@ -213,6 +222,7 @@ enum class ScaleOut { Zero, One };
 template <class Element, int N, Major Left, Major Right>
 struct Wgmma {
   using CRegisters = float[N / 2];
+  static constexpr int K = 32 / sizeof(Element);
 
   template <Major Order>
   static void read_row(uint64_t descriptor, int row, float* values) {
@@ -228,11 +238,11 @@ struct Wgmma {
       int64_t address = field(0) + row / 8 * field(32) + row % 8 * span + half * (mode ? 16 : field(16));
       auto* elements = reinterpret_cast<Element*>(machine::block().memory + swizzled(address, span));
       if (!machine::reach_shared(elements, 16, 16)) return;
-      for (int k = 0; k < 8; ++k) values[8 * half + k] = float(elements[k]);
+      for (int k = 0; k < K / 2; ++k) values[K / 2 * half + k] = float(elements[k]);
     }
   }
 
-  using TwoRows = std::array<std::array<float, 16>, 2>;  // of the left operand: those of a thread's sums
+  using TwoRows = std::array<std::array<float, K>, 2>;  // of the left operand: those of a thread's sums
 
   template <class... Rest>
   static void fma(uint64_t left, uint64_t right, float& first, Rest&&... rest) {
@@ -260,13 +270,13 @@ struct Wgmma {
   static void start(uint64_t right, float* sums, ScaleOut scale, ReadLeft read_left) {
     machine::self().mmas.add([=] {
       TwoRows a = read_left();
-      float b[16];
+      float b[K];
       for (int j = 0; j < N / 4; ++j) {
         read_row<Right>(right, j / 2 * 8 + 2 * (machine::lane() % 4) + j % 2, b);
         for (int i = 0; i < 2; ++i) {
           float& sum = sums[j / 2 * 4 + 2 * i + j % 2];
           if (scale == ScaleOut::Zero) sum = 0;
-          for (int k = 0; k < 16; ++k) sum += a[i][k] * b[k];
+          for (int k = 0; k < K; ++k) sum += a[i][k] * b[k];
         }
       }
     });
@@ -277,7 +287,10 @@ struct Wgmma {
   template <Major L, Major R>            \
   using MMA_64x##N##x16_##Types##_##Source = Wgmma<Element, N, L, R>;
 #define ATOMS(N, Source) ATOM(N, F32F16F16, half_t, Source) ATOM(N, F32BF16BF16, bfloat16_t, Source)
-#define WIDTH(N) ATOMS(N, SS) ATOMS(N, RS)
+#define FP8_ATOM(N) \
+  template <int = 0> \
+  using MMA_64x##N##x32_F32E4M3E4M3_SS_TN = Wgmma<float_e4m3_t, N, Major::K, Major::K>;
+#define WIDTH(N) ATOMS(N, SS) ATOMS(N, RS) FP8_ATOM(N)
 WIDTH(8) WIDTH(16) WIDTH(24) WIDTH(32) WIDTH(48) WIDTH(64) WIDTH(96) WIDTH(128) WIDTH(144) WIDTH(192) WIDTH(256)
 
 }  // namespace SM90::GMMA

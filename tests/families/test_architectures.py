@@ -10,6 +10,7 @@ from tests.samples import BY_FAMILY
 
 EVERY = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 CLAIMED = {"multistage": EVERY, "hopper": ["sm_90"], "tiny": EVERY, "nf4": ["sm_90"], "nf4gemv": EVERY}
+CLAIMED |= {family: ["sm_90"] for family in ("swiglu", "norm", "fp8")}
 
 
 @pytest.mark.parametrize(("family", "arch"), [(family, arch) for family in FAMILIES for arch in CLAIMED[family]])

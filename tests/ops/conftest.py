@@ -38,7 +38,7 @@ def device(request, monkeypatch):
     torch.manual_seed(0)
     if request.param == "cpu":
         monkeypatch.setattr(checks, "DEVICE_TYPES", ("cpu", "meta"))
-        monkeypatch.setattr(eager, "_routines", {})
+        monkeypatch.setattr(eager, "routines", {})
         monkeypatch.setattr(eager, "chosen_gemm", lambda *_: None)
         monkeypatch.setattr(eager, "Prepared", Interpreted)
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)

@@ -4,14 +4,17 @@ import sys
 
 import torch
 
+import cute_gemm
 from cute_gemm import nf4
 from cute_gemm.families import FAMILIES, parse_config
+from cute_gemm.fourier import LENGTHS
 from cute_gemm.gemm import Gemm, Prepared, build
 from cute_gemm.ops.geometry import call_of
 from cute_gemm.ops.tensors import launch
 from cute_gemm.problem import Form
 from cute_gemm.runtime.compiler import compile_source
 from cute_gemm.runtime.driver import read_gpu
+from tests.fused import samples as fused
 from tests.nf4.samples import COPYING, KERNELS, picking_cases
 from tests.operands import cases_in_form, expected, whole_numbers
 from tests.samples import BY_FAMILY, FORMED, SHAPES, for_slow_tools
@@ -44,6 +47,22 @@ def run_nf4(family):
         print("ran", config.name, flush=True)
 
 
+def run_fused(_):
+    read_gpu(0)
+    for op, name, dtype, *form in fused.KERNELS:
+        for operands in fused.cases(op, name, dtype, *form):
+            found = fused.ours(op, *(tensor.cuda() for tensor in operands), dtype=dtype, config=name)
+            fused.assert_rounded_once(found, fused.exactly(op, *operands))
+        print("ran", name, flush=True)
+    for cols in (77, 2056, 32776):
+        rows = torch.ones(3, cols, dtype=torch.float16).cuda()
+        assert cute_gemm.rms_norm(rows, rows[0]).cpu().eq(1).all()
+        assert cute_gemm.quantize_rowwise(rows)[0].cpu().float().eq(448).all()
+    for length in LENGTHS:
+        found = cute_gemm.fft(torch.view_as_complex(torch.ones(3, length, 2, dtype=torch.float16).cuda()))
+        assert torch.view_as_real(found).cpu()[:, 0].eq(length).all()
+
+
 def run(family, planted=None):
     gpu = read_gpu(0)
     for config, form in kernels(family)[: 1 if planted else None]:
@@ -61,4 +80,4 @@ def run(family, planted=None):
 
 
 if __name__ == "__main__":
-    (run_nf4 if FAMILIES[sys.argv[1]].op == "nf4" else run)(*sys.argv[1:])
+    (run_fused if sys.argv[1] == "fused" else run_nf4 if FAMILIES[sys.argv[1]].op == "nf4" else run)(*sys.argv[1:])

@@ -8,10 +8,13 @@ from cute_gemm.families import FAMILIES
 from cute_gemm.gemm import build
 from cute_gemm.runtime.driver import read_gpu
 from cute_gemm.runtime.profiler import find_tool
-from tests.runtime.sanitized import kernels
-from tests.samples import runnable
+from tests.fused import samples as fused
+from tests.runtime.sanitized import kernels, run_fused
+from tests.samples import LARGE, runnable
 from tuner.worker import child_environment
 
+OUR_KERNELS = ("gemm", "finish", "pad", "dequantize", "by_rows", "fft")
+FUSED_FAMILIES = {name.partition("_")[0] for op, name, *_ in fused.KERNELS if FAMILIES[name.partition("_")[0]].op == op}
 SANITIZER = find_tool("compute-sanitizer")
 pytestmark = [
     pytest.mark.gpu,
@@ -22,7 +25,7 @@ pytestmark = [
 
 def sanitize(tool, *arguments):
     command = [SANITIZER, "--tool", tool, "--error-exitcode", "9", "--print-limit", "5"]
-    command += [word for name in ("gemm", "finish", "pad", "dequantize") for word in ("--kernel-name", f"kne={name}")]
+    command += [word for name in OUR_KERNELS for word in ("--kernel-name", f"kne={name}")]
     # The caching allocator would put a tensor inside a larger block, where an overrun goes unseen.
     environment = child_environment() | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     command += [sys.executable, "-m", "tests.runtime.sanitized", *arguments]
@@ -32,16 +35,26 @@ def sanitize(tool, *arguments):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in FUSED_FAMILIES])
 def test_every_family_is_clean_on_ragged_shapes(family, tool):
     for config, form in kernels(family):
         build(
             runnable(config.name, form), form, read_gpu(0), precompile_headers=True
         )  # far quicker outside the sanitizer
-    done = sanitize(tool, family)
+    assert_clean(sanitize(tool, family), len(kernels(family)))
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_so_are_the_fused_functions(tool):
+    runnable(LARGE)
+    run_fused(None)  # which builds their kernels
+    assert_clean(sanitize(tool, "fused"), len(fused.KERNELS))
+
+
+def assert_clean(done, kernel_count):
     assert done.returncode == 0, done.stdout
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout
-    assert done.stdout.count("ran ") == len(kernels(family))
+    assert done.stdout.count("ran ") == kernel_count
 
 
 @pytest.mark.parametrize(

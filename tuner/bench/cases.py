@@ -13,11 +13,14 @@ from cute_gemm.problem import LAYOUTS, VECTOR, Problem, parse_extents
 GIVEN = "given"  # the group of the user's own shapes
 ODD = "odd"  # faces torch.compile too
 UNTUNED = "untuned"  # gets no search
-MODEL, CALLS = DROP_IN = ("model", "calls")  # these call the torch functions, and list no products
-TUNING = "tuning"  # times the tuner itself, for ten minutes, and so runs only if it is named
-NF4 = ("nf4", "nf4_other")  # face bitsandbytes, and so run only if they are named
-USUAL = ("dense", ODD, "batched", UNTUNED, *DROP_IN)
-GROUPS = (*USUAL, *NF4, TUNING)
+MODEL, CALLS = "model", "calls"
+STANDALONE = ("rms_norm", "quantize", "fft")
+DROP_IN = (MODEL, CALLS, *STANDALONE)  # these call the torch functions, and list no products
+USUAL = ("dense", ODD, "batched", UNTUNED, MODEL, CALLS)  # the others run only if they are named
+TUNING = "tuning"  # times the tuner itself, for ten minutes
+NF4 = ("nf4", "nf4_other")  # face bitsandbytes
+ALL_FUSED, FUSED = "fused", ("rms_norm_linear", "swiglu", "activations", "fp8", "fused_other", *STANDALONE)
+GROUPS = (*USUAL, *NF4, *FUSED, TUNING)
 RANDOM_CASES = 30
 LARGEST_RANDOM = 8192
 
@@ -31,6 +34,7 @@ def read_groups(
     op: str = Problem.op,
 ) -> dict[str, list[Problem]]:
     """`layout`, `batch` and `op` are those of `shapes`."""
+    names = [each for name in names for each in (FUSED if name.lower() == ALL_FUSED else [name])]
     if unknown := [name for name in names if name.lower() not in GROUPS]:
         raise UsageError(f"no benchmark group is called {unknown[0]!r}; there are {', '.join(GROUPS)}")
     if not shapes and (layout, batch, op) != (Problem.layout, 1, Problem.op):
@@ -38,7 +42,7 @@ def read_groups(
     known: dict[str, list[Problem]] = {name: [] for name in GROUPS} | {UNTUNED: random_cases(dtype)}
     for row in csv.DictReader(Path(__file__).with_name("cases.csv").read_text(encoding="utf-8").splitlines()):
         m, n, k, items = (int(row[column]) for column in ("m", "n", "k", "batch"))
-        known[row["group"]].append(Problem(m, n, k, dtype, batch=items, op="nf4" if row["group"] in NF4 else "matmul"))
+        known[row["group"]].append(Problem(m, n, k, dtype, batch=items, op=row["op"]))
     groups = {name.lower(): known[name.lower()] for name in names or ([] if shapes else USUAL)}
     given = [
         Problem(m, n, k, dtype, layout, batch, op) for m, n, k in (parse_extents(shape, "MxNxK") for shape in shapes)

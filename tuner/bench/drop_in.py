@@ -8,7 +8,7 @@ from rich.progress import Progress
 
 from cute_gemm.errors import CudaError
 from cute_gemm.problem import Problem
-from tuner.bench.cases import MODEL
+from tuner.bench.cases import MODEL, STANDALONE
 from tuner.bench.figures import Dequantized, Figures
 from tuner.crew import DEVICE
 from tuner.gpu_worker import GpuWorker
@@ -46,8 +46,10 @@ def _dequantize(problem: Problem) -> Dequantized:
 
 def _measure(name: str, dtype: str, cache: str) -> Figures:
     os.environ["CUTE_GEMM_CACHE"] = cache  # an empty one, so that no stored winner plays a part
-    from tuner.measure import calls, model  # here, so that only the worker pays for torch
+    from tuner.measure import calls, model, standalone  # here, so that only the worker pays for torch
     from tuner.measure.rig import use_device
 
     use_device(DEVICE)
+    if name in STANDALONE:
+        return standalone.measure(name, dtype, DEVICE)
     return model.measure(dtype, DEVICE) if name == MODEL else calls.measure(dtype, DEVICE)

@@ -3,7 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from tuner.bench.figures import CLEARLY_WORSE, Figures
+from tuner.bench.cases import STANDALONE
+from tuner.bench.figures import CLEARLY_WORSE, Figures, Race
 from tuner.report.markdown import Blocks, code, counted, save_csv, speed_text, table, tally, time_text
 
 
@@ -22,7 +23,7 @@ def standing(figures: Figures | None) -> str:
 
 
 def section(name: str, figures: Figures | None, folder: Path) -> Blocks:
-    yield f"## {name.capitalize()}"
+    yield f"## {code(name) if name in STANDALONE else name.capitalize()}"
     yield f"**{standing(figures)}**"
     csv = folder / f"{name}.csv"
     if figures is None or figures.crash:
@@ -36,6 +37,7 @@ def section(name: str, figures: Figures | None, folder: Path) -> Blocks:
             "Ours, µs (spread)": time_text(race.ours.median, race.ours.spread),
             "torch, µs (spread)": time_text(race.torch.median, race.torch.spread),
             "Speed": speed_text(race.ratio, race.verdict),
+            **_bandwidth(race),
         }
         for race in figures.races
     ]
@@ -53,6 +55,15 @@ def section(name: str, figures: Figures | None, folder: Path) -> Blocks:
     ]
     yield from (table(rows) for rows in (races, starts, errors) if rows)
     yield (
-        "Errors are against an fp32 run, relative, in the Frobenius norm. "
+        "Errors are against an fp32 run (for the FFT, fp64), relative, in the Frobenius norm. "
         f"Ours fails, and is not timed, above {CLEARLY_WORSE} times torch's."
     )
+
+
+def _bandwidth(race: Race) -> dict[str, str]:
+    if race.elementwise is None:
+        return {}
+    return {
+        "Share of an elementwise kernel's bandwidth": f"{race.elementwise.median / race.ours.median:.0%}",
+        "Ours, ns a row": f"{1e3 * race.ours.median / race.items:,.2f}",
+    }

@@ -30,6 +30,8 @@ class Race:
     name: str
     ours: Timing
     torch: Timing
+    elementwise: Timing | None = None  # over as many bytes
+    items: int = 1  # rows or transforms
 
     @property
     def ratio(self) -> float:
@@ -38,6 +40,11 @@ class Race:
     @property
     def verdict(self) -> str:
         return self.ours.verdict(self.torch)
+
+    @property
+    def row(self) -> tuple[object, ...]:
+        ours, torch, floor = self.ours, self.torch, self.elementwise and self.elementwise.median
+        return self.name, "us", ours.median, torch.median, self.verdict, self.ratio, ours.spread, torch.spread, floor
 
 
 @dataclass(frozen=True)
@@ -98,11 +105,9 @@ class Figures:
         """One row a figure, as in the group's CSV."""
         rows = [
             *((e.name, "error", e.ours, e.torch, "passed" if e.passed else "failed") for e in self.errors),
-            *(
-                (r.name, "us", r.ours.median, r.torch.median, r.verdict, r.ratio, r.ours.spread, r.torch.spread)
-                for r in self.races
-            ),
+            *(race.row for race in self.races),
             *((s.name, "s", s.ours, s.torch, None, s.torch / s.ours) for s in self.starts),
         ]
         columns = ["measure", "unit", "ours", "torch", "verdict", "ratio", "spread", "torch_spread"]
+        columns += ["elementwise"] * any(race.elementwise for race in self.races)
         return pd.DataFrame([dict(zip(columns, row, strict=False)) for row in rows], columns=columns)

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
 
 from cute_gemm.plotting import BLUE, GREEN, ORANGE, new_axes, save
 from tuner.bench.figures import Dequantized
-from tuner.report.markdown import Blocks, code, counted, save_csv, speed_text, table, tally, time_text
+from tuner.bench.result import untuned_share
+from tuner.report.markdown import Blocks, code, counted, mean_and_worst, save_csv, speed_text, table, tally, time_text
 
 # Where the summary splits the cases: for cuBLAS, and for bitsandbytes.
 FEW_ROWS, SOME_ROWS = 16, 256
@@ -33,7 +33,9 @@ def standing(rows: pd.DataFrame, dequantized: Sequence[Dequantized]) -> str:
         (f"Up to {FEW_ROWS} rows, {{}} the speed of cuBLAS", timed["m"] <= FEW_ROWS, "ratio"),
     ):
         if len(part := timed[chosen].dropna(subset=column)):
-            sentences.append(f"{what.format(_span(part[column]))}; untuned {_span(part[column] * part['share'])}.")
+            sentences.append(
+                f"{what.format(mean_and_worst(part[column]))}; untuned {mean_and_worst(part[column] * part['share'])}."
+            )
     if len(verdicts := timed["compiled_verdict"].dropna()):
         sentences.append(f"Against bitsandbytes, {tally(Counter(verdicts))}.")
     sentences += [f"bitsandbytes was not timed: {reason}." for reason in rows["compiled_failure"].dropna().unique()]
@@ -56,14 +58,8 @@ def section(name: str, rows: pd.DataFrame, dequantized: Sequence[Dequantized], f
 
 
 def _figures(rows: pd.DataFrame) -> pd.DataFrame:
-    """`share` is the untuned choice's speed over the winner's."""
     m, weight = zip(*(shape.split("x", 1) for shape in rows["shape"]), strict=True)
-    return rows.assign(m=list(map(int, m)), weight=weight, share=rows["untuned_ratio"].astype(float) / rows["ratio"])
-
-
-def _span(ratios: pd.Series) -> str:
-    known = ratios.dropna().tolist()
-    return f"{geometric_mean(known):.2f}x (worst {min(known):.2f}x)" if known else "none passed"
+    return rows.assign(m=list(map(int, m)), weight=weight, share=untuned_share(rows))
 
 
 def _row(row: dict[Any, Any]) -> dict[str, object]:

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from cute_gemm.plotting import BLUE, GREEN, ORANGE, RED, new_axes, save
-from tuner.bench import drop_in_report, nf4_report, tuning_report
-from tuner.bench.cases import DROP_IN, TUNING, UNTUNED
+from tuner.bench import drop_in_report, fused_report, nf4_report, tuning_report
+from tuner.bench.cases import DROP_IN, FUSED, TUNING, UNTUNED
 from tuner.bench.figures import Dequantized
 from tuner.bench.result import Benchmark, probes, weight_of
 from tuner.provenance import versions_text
@@ -35,7 +35,8 @@ SIDE_RATIOS = {"untuned_ratio": "Untuned", "serial_ratio": "No dependent launch"
 
 
 def write_report(result: Benchmark) -> None:
-    blocks = [f"# Against cuBLAS on {result.gpu.name}, in {result.dtype} with fp32 sums"]
+    peer = "torch" if set(result.groups) <= set(FUSED) else "cuBLAS"
+    blocks = [f"# Against {peer} on {result.gpu.name}, in {result.dtype} with fp32 sums"]
     for name in result.groups:
         if name in DROP_IN:
             blocks += drop_in_report.section(name, result.figures.get(name), result.folder)
@@ -43,6 +44,8 @@ def write_report(result: Benchmark) -> None:
             blocks += tuning_report.section(result.tuning, result.folder)
         elif _packed(result, name):
             blocks += nf4_report.section(name, _rows(result, name), _dequantized(result, name), result.folder)
+        elif _fused(result, name):
+            blocks += fused_report.section(name, _rows(result, name))
         else:
             blocks += _group(name, _rows(result, name), result.folder)
     tried = [trial for outcome in result.outcomes.values() for trial in outcome.tried]
@@ -59,6 +62,8 @@ def summary(result: Benchmark) -> str:
             return tuning_report.standing(result.tuning)
         if _packed(result, name):
             return nf4_report.standing(_rows(result, name), _dequantized(result, name))
+        if _fused(result, name):
+            return fused_report.standing(_rows(result, name))
         return drop_in_report.standing(result.figures.get(name)) if name in DROP_IN else _standing(_rows(result, name))
 
     return "\n".join(
@@ -68,6 +73,10 @@ def summary(result: Benchmark) -> str:
 
 def _packed(result: Benchmark, group: str) -> bool:
     return any(problem.op == "nf4" for problem in result.groups[group])
+
+
+def _fused(result: Benchmark, group: str) -> bool:
+    return any(problem.form.fusion for problem in result.groups[group])
 
 
 def _dequantized(result: Benchmark, group: str) -> list[Dequantized]:
@@ -178,6 +187,7 @@ def _method(result: Benchmark, tried: int) -> Blocks:
     points = [
         *(_product_method(result, tried) if result.timed else []),
         *[nf4_report.METHOD] * any(_packed(result, name) for name in result.groups),
+        *[fused_report.METHOD] * any(_fused(result, name) for name in result.groups),
         f"**Ties.** {TIES}",
         f"**Run.** {result.day}, on {result.gpu.name} with {result.gpu.sms} SMs. {versions_text(result.versions)}.",
     ]

@@ -20,13 +20,18 @@ COLUMNS = (
     *("latency_us", "spread_us", "cublas_us", "cublas_spread_us", "ratio", "bound", "limit_us"),
     *("untuned_ratio", "serial_ratio", "error", "cublas_error"),
     *("compiled_us", "compiled_spread_us", "compiled_ratio", "compiled_verdict"),
-    *("compiled_contiguous", "compiled_error", "compiled_failure", "as_given_ratio"),
+    *("compiled_contiguous", "compiled_error", "compiled_failure", "as_given_ratio", "op", "untuned_config"),
 )
 
 
 def probes(gpu: Gpu, dtype: str) -> list[Problem]:
     """Products that meet one limit each: full waves of deep tiles, one long stream of weights, and next to nothing."""
     return [Problem(32 * gpu.sms, 4096, 8192, dtype), Problem(8, 512 * gpu.sms, 4096, dtype), Problem(1, 8, 8, dtype)]
+
+
+def untuned_share(rows: pd.DataFrame) -> "pd.Series[float]":
+    """The untuned choice's speed over the winner's."""
+    return rows["untuned_ratio"].astype(float) / rows["ratio"]
 
 
 def weight_of(problem: Problem) -> Problem:
@@ -43,7 +48,7 @@ class Limits:
     def floors(self, problem: Problem) -> dict[str, float]:
         """The least time, by what sets it."""
         return {
-            "tensor cores": problem.flops / self.flops_per_us,
+            "tensor cores": problem.tensor_work / self.flops_per_us,
             "memory": problem.bytes / self.bytes_per_us,
             "launch": self.launch_us,
         }
@@ -87,7 +92,7 @@ class Benchmark:
             if (trial := outcome.tuned) and trial.cublas
         }
         return Limits(
-            max(problem.flops / time for problem, time in times.items()),
+            max(problem.tensor_work / time for problem, time in times.items()),
             max(problem.bytes / time for problem, time in times.items()),
             min(times.values()),
         )
@@ -100,7 +105,7 @@ class Benchmark:
 
     def _row(self, group: str, problem: Problem) -> dict[str, object]:
         row: dict[str, object] = {"group": group, "case": problem.label, "shape": problem.shape, "verdict": "failed"}
-        row |= {"layout": problem.layout, "batch": problem.batch, "dtype": problem.dtype}
+        row |= {"layout": problem.layout, "batch": problem.batch, "dtype": problem.dtype, "op": problem.op}
         if (outcome := self.outcomes.get(problem)) is None:
             return row | {"verdict": "unfinished"}
         if (ours := outcome.untuned if group == UNTUNED else outcome.tuned) is None or ours.cublas is None:
@@ -117,6 +122,7 @@ class Benchmark:
             "bound": bound,
             "limit_us": floor,
             "untuned_ratio": outcome.untuned and ours.cublas.median / outcome.untuned.timing.median,
+            "untuned_config": outcome.untuned and outcome.untuned.config,
             "serial_ratio": outcome.serial and ours.cublas.median / outcome.serial.timing.median,
             "error": ours.error,
             "cublas_error": ours.cublas_error,

@@ -12,7 +12,7 @@ from cute_gemm.problem import Problem, parse_extents
 from cute_gemm.runtime.driver import target_gpu
 from cute_gemm.runtime.gpu import Gpu
 from tuner import defaults
-from tuner.bench.cases import DROP_IN, GIVEN, ODD, TUNING, UNTUNED, USUAL
+from tuner.bench.cases import ALL_FUSED, DROP_IN, FUSED, GIVEN, ODD, TUNING, UNTUNED, USUAL
 from tuner.bench.contest import NO_SEARCH, Contest
 from tuner.bench.drop_in import dequantizing, run_groups
 from tuner.bench.report import write_report
@@ -44,7 +44,9 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path, recorded: Path
     packed = [problem for problem in budgets if problem.op == "nf4"]
     tuning = Tuning(recordings=read_recordings(recorded, groups[TUNING], gpu) if recorded else {})
     named = [] if set(groups) == set(USUAL) else list(groups)
-    short = ["all", *(name for name in groups if name not in USUAL)] if set(groups) > set(USUAL) else named
+    if set(FUSED) <= set(named):
+        named = [ALL_FUSED, *(name for name in named if name not in FUSED)]
+    short = ["all", *(name for name in named if name not in USUAL)] if set(groups) > set(USUAL) else named
     folder = out / "-".join([card_slug(gpu), "bench", *short, dtype])
     folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad --out costs no measurements
 
@@ -57,7 +59,8 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path, recorded: Path
         try:
             with closing(Crew()) as crew, closing(Builder(gpu, crew.compilers)) as builder:
                 builder.expect(sum(budgets.values()))
-                for problem, outcome in Contest(builder, worker, bars).run(budgets, [*groups.get(ODD, []), *packed]):
+                facing_rival = [*groups.get(ODD, []), *(problem for problem in budgets if problem.op != "matmul")]
+                for problem, outcome in Contest(builder, worker, bars).run(budgets, facing_rival):
                     result.outcomes[problem] = outcome
             for weight in dict.fromkeys(map(weight_of, packed)):
                 result.dequantized[weight] = dequantizing(weight, worker)

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from math import ceil, sqrt
 
 import torch
 from torch import Tensor
 
-from cute_gemm.layout.mma import ATOM
 from cute_gemm.ops.tensors import TORCH_DTYPES
 from cute_gemm.problem import Problem
 from tuner.limits import GUARD_ROWS, frame_extents
+from tuner.measure.bounds import error_bound, fused_with_bound
+from tuner.measure.fused import FusedWeight
 from tuner.measure.weights import Quantized, Right, dense, memory
 
 # Reads A (M, K) and B (N, K), and writes C (M, N). A batch is a leading dimension of all three.
@@ -41,37 +41,21 @@ def full_precision() -> Iterator[None]:
             setattr(backend, flag, value)
 
 
-def error_bound(a: Tensor, b: Tensor, exact: Tensor, accumulator: str) -> Tensor:
-    """How far each element may lie from `exact`, for operands of independent values around zero."""
-    k = a.shape[-1]
-    additions = ceil(k / ATOM[2])
-    if accumulator == "fp32":
-        # Tensor cores truncate, so their errors add up. The 16 covers those inside one instruction.
-        drift = (additions + 16) * torch.finfo(torch.float32).eps
-    else:
-        # fp16 sums are rounded to nearest, so their errors make a random walk.
-        drift = sqrt(additions) * torch.finfo(torch.float16).eps
-    # A running sum strays from the straight line to its end by about the root of its terms' squares.
-    a_norms, b_norms = (operand.norm(dim=-1, keepdim=True, dtype=torch.float32) for operand in (a, b))
-    stray: Tensor = a_norms * (b_norms.mT / sqrt(k))
-    output = torch.finfo(a.dtype)
-    rounding = output.eps / 2
-    return (rounding + drift) * exact.abs() + 2 * drift * stray + rounding * output.smallest_normal
-
-
 def relative_error(found: Tensor, exact: Tensor) -> float:
     return float((found - exact).norm() / exact.norm())
 
 
 class Reference:
-    """The product of a and the transpose of b, in fp32 and by cuBLAS."""
+    """The product of a and the transpose of b, in fp32 and by cuBLAS. For a fused op, eager torch stands for that."""
 
     def __init__(self, a: Tensor, b: Right, accumulator: str = "fp32") -> None:
-        b = dense(b)
         with full_precision():
-            self._exact = torch.matmul(a.float(), b.float().mT)
-            self._cublas = torch.matmul(a, b.mT).float()
-        self._bound = error_bound(a, b, self._exact, accumulator)
+            if isinstance(b, FusedWeight):
+                (self._exact, self._bound), self._cublas = fused_with_bound(a, b, accumulator), b.in_torch(a).float()
+            else:
+                b = dense(b)
+                self._exact, self._cublas = torch.matmul(a.float(), b.float().mT), torch.matmul(a, b.mT).float()
+                self._bound = error_bound(a, b, self._exact, accumulator)
         self._norm, self._cublas_error = float(self._exact.norm()), relative_error(self._cublas, self._exact)
 
     def judge(self, out: Tensor) -> Verdict:
@@ -105,11 +89,15 @@ def random_operands(problem: Problem, generator: torch.Generator) -> tuple[Tenso
         return stored.mT if transposed else stored
 
     a, b = operand(problem.m, problem.form.transposed("A")), operand(problem.n, problem.form.transposed("B"))
+    if problem.form.fusion:
+        return FusedWeight.with_input(problem.op, a, b, generator)
     return a, Quantized.of(b) if problem.op == "nf4" else b
 
 
 def new_output(a: Tensor, b: Right) -> Tensor:
     """A contiguous C."""
+    if isinstance(b, FusedWeight):
+        return a.new_empty(*a.shape[:-1], b.cols, dtype=b.dtype)
     return a.new_empty(*a.shape[:-1], dense(b).shape[-2])
 
 
@@ -120,8 +108,8 @@ class Check:
         self._operands = a, b = random_operands(problem, generator)
         self._copies = [(tensor, tensor.clone()) for tensor in (a, *memory(b))]
         self._reference = Reference(a, b, accumulator)
-        self._frame = a.new_empty((*a.shape[:-2], *frame_extents(problem)))
-        self._out = self._frame[..., GUARD_ROWS:-GUARD_ROWS, : problem.n]
+        self._frame = a.new_empty((*a.shape[:-2], *frame_extents(problem)), dtype=TORCH_DTYPES[problem.dtype])
+        self._out = self._frame[..., GUARD_ROWS:-GUARD_ROWS, : problem.cols]
 
     def __call__(self, product: Product) -> Verdict:
         """After a fault, the operands may be spoilt."""

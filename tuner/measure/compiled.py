@@ -1,8 +1,10 @@
-"""`torch.compile` of the plain product, as a contender, and as a script whose time the tuner's is compared with."""
+"""torch's own products as contenders. `torch.compile`'s is also a script, whose time the tuner's is compared with."""
 
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from io import StringIO
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,23 +12,34 @@ from torch import Tensor
 from tuner.trial import COMPILE_MODE
 
 
-def _plain(a: Tensor, b: Tensor) -> Tensor:
-    return torch.matmul(a, b.mT)
+def in_torch(a: Tensor, b: Any) -> Tensor:
+    """`b` is a tensor, or a fused op's weight."""
+    result: Tensor = torch.matmul(a, b.mT) if isinstance(b, Tensor) else b.in_torch(a)
+    return result
 
 
-class CompiledProduct:
-    """It compiles on its first call. It makes its own output, which may have any strides."""
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """It compiles on its first call."""
+    torch.compiler.reset()  # past a few shapes of one function, Dynamo compiles no more
+    optimized = torch.compile(function, mode=COMPILE_MODE, dynamic=False, fullgraph=True)
 
-    def __init__(self) -> None:
-        torch.compiler.reset()  # past a few shapes of one function, Dynamo compiles no more
-        self._function = torch.compile(_plain, mode=COMPILE_MODE, dynamic=False, fullgraph=True)
+    def quietly(*arguments: object) -> Any:
+        with redirect_stderr(StringIO()):  # Inductor prints its trials into the progress bar
+            return optimized(*arguments)
+
+    return quietly
+
+
+class TorchProduct:
+    """It makes its own output, which may have any strides."""
+
+    def __init__(self, function: Callable[[Tensor, Any], Tensor]) -> None:
+        self._function = function
         self._results: dict[int, Tensor] = {}
 
     def __call__(self, a: Tensor, b: object, c: Tensor) -> None:
-        assert isinstance(b, Tensor)
-        with redirect_stderr(StringIO()):  # Inductor prints its trials into the progress bar
-            # Each set keeps its result, so that outputs rotate like the others' and none stays in the L2.
-            self._results[c.data_ptr()] = self._function(a, b)
+        # Each set keeps its result, so that outputs rotate like the others' and none stays in the L2.
+        self._results[c.data_ptr()] = self._function(a, b)
 
     def result(self, c: Tensor) -> Tensor:
         """What the last call with `c` gave."""
@@ -36,7 +49,7 @@ class CompiledProduct:
 def main(dtype: str, m: int, n: int, k: int, batch: int) -> None:
     kind, leading = {"fp16": torch.float16, "bf16": torch.bfloat16}[dtype], [batch] * (batch > 1)
     a, b = (torch.randn(*leading, rows, k, dtype=kind, device="cuda") for rows in (m, n))
-    CompiledProduct()(a, b, a)
+    compiled(in_torch)(a, b)
     torch.cuda.synchronize()
 
 

@@ -12,13 +12,14 @@ from cute_gemm.call import Call, View
 from cute_gemm.families import FAMILIES, estimate_us
 from cute_gemm.gemm import Gemm, Prepared
 from cute_gemm.ops.tensors import DTYPE_NAMES, launch, require_cuda_torch, starts_aligned
-from cute_gemm.problem import Problem
+from cute_gemm.problem import NORM, Problem
 from cute_gemm.runtime.driver import read_gpu
 from tuner.builder import Built
 from tuner.limits import least_possible_us
 from tuner.measure.check import Check, Product, Verdict
+from tuner.measure.fused import FusedWeight
 from tuner.measure.timing import Stopwatch, fastest
-from tuner.measure.weights import Right, dense
+from tuner.measure.weights import Right, dense, extra, memory
 from tuner.trial import Status, Trial
 
 
@@ -29,8 +30,7 @@ def product_of(gemm: Gemm) -> Product:
     def product(a: Tensor, b: Right, c: Tensor) -> None:
         if (strides := c.stride()) not in by_strides:
             by_strides[strides] = Prepared(gemm, _plain_call(a, b, c))
-        stored, scales = (b, None) if isinstance(b, Tensor) else (b.weight.codes, b.weight.packed.scales())
-        launch(by_strides[strides], a.data_ptr(), stored.data_ptr(), c, 0, gemm.device, 1, 1, scales)
+        launch(by_strides[strides], a.data_ptr(), memory(b)[0].data_ptr(), c, 0, gemm.device, 1, 1, extra(b))
 
     return product
 
@@ -42,8 +42,10 @@ def _plain_call(a: Tensor, b: Right, c: Tensor) -> Call:
         (*_, rows, cols), strides = tensor.shape, tensor.stride()
         return View(rows, cols, strides[-2], strides[-1], (strides[0] * (items > 1), 0), starts_aligned(tensor))
 
-    blocksize = 0 if isinstance(b, Tensor) else b.weight.blocksize
-    return Call(DTYPE_NAMES[c.dtype], view(a), view(dense(b)), view(c), (items, 1), blocksize=blocksize)
+    call = Call(DTYPE_NAMES[c.dtype], view(a), view(dense(b)), view(c), (items, 1))
+    if isinstance(b, FusedWeight):
+        return replace(call, fusion=b.op, norm_weights=View(1, a.shape[-1], 0, 1) if b.op == NORM else None)
+    return call if isinstance(b, Tensor) else replace(call, blocksize=b.weight.blocksize)
 
 
 def use_device(device: int) -> None:
@@ -89,7 +91,8 @@ class Rig:
 
     def _has_workspace(self, built: Built) -> bool:
         return (
-            FAMILIES[built.config.family].needs_copy(self._problem) or built.config.workspace_bytes(self._problem) > 0
+            FAMILIES[built.config.family].needs_copy(self._problem.op)
+            or built.config.workspace_bytes(self._problem) > 0
         )
 
     def _expected_us(self, built: Built) -> float:

@@ -10,7 +10,9 @@ from torch import Tensor
 from cute_gemm import nf4, reference
 from cute_gemm.errors import SetupError
 from cute_gemm.nf4.weight import VALUES, QuantizedScales
+from cute_gemm.plan import Extra
 from cute_gemm.problem import BLOCKSIZE
+from tuner.measure.fused import FusedWeight
 
 LEAST_BITSANDBYTES = (0, 51)
 
@@ -28,7 +30,7 @@ class Quantized:
         return cls(weight, reference.dequantize(weight, matrix.dtype))
 
 
-Right = Tensor | Quantized  # a product's B
+Right = Tensor | Quantized | FusedWeight  # a product's B
 
 
 def dense(b: Right) -> Tensor:
@@ -37,7 +39,15 @@ def dense(b: Right) -> Tensor:
 
 def memory(b: Right) -> list[Tensor]:
     """What a kernel is given of it."""
-    return [b] if isinstance(b, Tensor) else list(b.weight.packed[:4])
+    if isinstance(b, Quantized):
+        return list(b.weight.packed[:4])
+    return [b] if isinstance(b, Tensor) else [b.dense, *b.vectors]
+
+
+def extra(b: Right) -> Extra | None:
+    if isinstance(b, Quantized):
+        return b.weight.packed.scales()
+    return None if isinstance(b, Tensor) else b.extra()
 
 
 class Bitsandbytes:

@@ -1,7 +1,8 @@
 """The top of the report, and the lines that the command prints."""
 
-from cute_gemm.problem import Problem, extents_text
+from cute_gemm.problem import FP8, NORM, Problem, extents_text
 from tuner.findings import Study
+from tuner.names import function_name, peer_name
 from tuner.report.markdown import Blocks, code, comparison, counted, microseconds, table, ways_text
 from tuner.result import Result
 from tuner.trial import Trial
@@ -9,9 +10,10 @@ from tuner.trial import Trial
 NO_WINNER = "There is no winner."
 
 
-def _standing(best: Trial) -> str:
+def _standing(best: Trial, problem: Problem) -> str:
     assert best.cublas is not None
-    return f"{best.cublas.median / best.timing.median:.2f}x the speed of cuBLAS, a {best.timing.verdict(best.cublas)}"
+    ratio = best.cublas.median / best.timing.median
+    return f"{ratio:.2f}x the speed of {peer_name(problem)}, a {best.timing.verdict(best.cublas)}"
 
 
 def _call(best: Trial, problem: Problem) -> str:
@@ -19,7 +21,13 @@ def _call(best: Trial, problem: Problem) -> str:
         return f'cute_gemm.nf4.linear(a, w, config="{best.config}")'
     flip = ".T" if problem.batch == 1 else ".mT"
     a, w = "a" + flip * problem.form.transposed("A"), "w" + flip * (not problem.form.transposed("B"))
-    return f'cute_gemm.matmul({a}, {w}, config="{best.config}")'
+    stored = "w" + flip * problem.form.transposed("B")
+    arguments = {
+        "matmul": f"{a}, {w}",
+        NORM: f"{a}, norm_weight, {stored}",
+        FP8: f"{a}, {w}, scale_a, scale_b, out_dtype=torch.{'float16' if problem.dtype == 'fp16' else 'bfloat16'}",
+    }.get(problem.op, f'{a}, {stored}, activation="{problem.op}"')
+    return f'cute_gemm.{function_name(problem)}({arguments}, config="{best.config}")'
 
 
 def _stored_shape(problem: Problem, rows: int, transposed: bool) -> str:
@@ -29,7 +37,7 @@ def _stored_shape(problem: Problem, rows: int, transposed: bool) -> str:
 
 def headline(result: Result) -> str:
     if best := result.findings.confirmation:
-        return f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best)}"
+        return f"{result.problem} on {result.gpu.name}: {microseconds(best.timing)}, {_standing(best, result.problem)}"
     if result.sound:
         built = sum(not trial.failed for trial in result.findings.trials.values())
         return f"Compiled {counted(built, 'config')} of {result.problem} for {result.gpu.arch}; nothing was timed."
@@ -58,7 +66,7 @@ def answer(result: Result) -> Blocks:
         yield f"**{NO_WINNER}** The failures are below."
         return
 
-    yield f"**Best config:** {code(best.config)}, at **{_standing(best)}**."
+    yield f"**Best config:** {code(best.config)}, at **{_standing(best, result.problem)}**."
     yield table(
         [
             {
@@ -70,7 +78,7 @@ def answer(result: Result) -> Blocks:
             }
             for name, timing, error in (
                 ("Best config", best.timing, best.error),
-                ("cuBLAS", best.cublas, best.cublas_error),
+                (peer_name(problem), best.cublas, best.cublas_error),
             )
         ]
     )
@@ -78,6 +86,11 @@ def answer(result: Result) -> Blocks:
         yield (
             f"cuBLAS gets the weights dequantised to {problem.dtype} beforehand. For a config of a dense family, "
             "dequantising them is part of the time. Both rates count the packed weights' bytes."
+        )
+    elif problem.form.fusion:
+        yield (
+            "Wherever this report and its CSV say cuBLAS, they mean eager torch: cuBLAS, and the op's own kernels "
+            "around it. For a config of a dense family, any kernel that normalises or gates is part of the time."
         )
     a = _stored_shape(problem, problem.m, problem.form.transposed("A"))
     w = _stored_shape(problem, problem.n, problem.form.transposed("B"))

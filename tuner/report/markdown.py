@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 
 import pandas as pd
 from tabulate import tabulate
@@ -77,3 +78,8 @@ def save_report(blocks: Blocks, folder: Path) -> Path:
 
 def save_csv(rows: pd.DataFrame, path: Path) -> None:
     rows.to_csv(path, index=False, float_format="%.6g")
+
+
+def mean_and_worst(ratios: pd.Series) -> str:
+    known = ratios.dropna().tolist()
+    return f"{geometric_mean(known):.2f}x (worst {min(known):.2f}x)" if known else "none passed"

@@ -50,8 +50,13 @@ class HopperConfig:
     family: ClassVar[str] = "hopper"
     accumulator: ClassVar[str] = "fp32"
     example: ClassVar[str] = "hopper_128x256x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl0"
+    # What the other families on hopper.cuh change.
+    fusion: ClassVar[str] = ""  # the only one that it serves
+    template: ClassVar[str] = "hopper.cuh"
+    feed: ClassVar[str] = "SharedFeed"
+    in_registers: ClassVar[str] = ""  # the operand that reaches wgmma through them
+    planes: ClassVar[int] = 1  # of B, each with sums of its own
     helpers: ClassVar[int] = 0  # warps that fill the ring beside the two producers
-    table_bytes: ClassVar[int] = 0
 
     tile: tuple[int, int, int]
     schedule: str
@@ -153,9 +158,14 @@ class HopperConfig:
         return self.share[0] // WGMMA_ROWS
 
     @property
-    def sums(self) -> int:
-        """A consumer thread's accumulators."""
+    def outputs(self) -> int:
+        """A consumer thread's elements of C."""
         return self.tile[0] * self.tile[1] // (WARPGROUP * self.sharers)
+
+    @property
+    def sums(self) -> int:
+        """Its accumulators."""
+        return self.planes * self.outputs
 
     @property
     def slices(self) -> int:
@@ -170,7 +180,7 @@ class HopperConfig:
     @property
     def registers(self) -> int:
         """A consumer thread's, at most."""
-        return int(self.sums * (1.5 if self.defers else 1)) + self.other_registers
+        return self.sums + self.defers * self.outputs // 2 + self.other_registers
 
     @property
     def other_registers(self) -> int:
@@ -188,7 +198,7 @@ class HopperConfig:
     @property
     def defers(self) -> bool:
         """Whether a tile waits in registers, to be stored under the next one's MMAs. Ping-pong overlaps already."""
-        fits = 1.5 * self.sums + self.other_registers <= self.register_limit
+        fits = self.sums + self.outputs // 2 + self.other_registers <= self.register_limit
         return self.split == 1 and self.schedule != "pingpong" and self.sums > 64 and fits
 
     def packing(self, operand: str) -> int:
@@ -263,7 +273,12 @@ class HopperConfig:
     @property
     def slot_bytes(self) -> int:
         m, n, k = self.tile
-        return (m + n) * k * ELEMENT_BYTES
+        return (m + self.planes * n) * k // self.packing("A") * ELEMENT_BYTES
+
+    @property
+    def table_bytes(self) -> int:
+        """Shared memory for the feed's own use, in whole KiB."""
+        return 0
 
     @property
     def ring_bytes(self) -> int:
@@ -306,6 +321,8 @@ class HopperConfig:
         """Why this config cannot be compiled for `form` and `gpu`, or None."""
         if gpu.capability != 90:
             return f"wgmma exists only on sm_90, not on {gpu.arch}"
+        if self.fusion not in ("", form.fusion):
+            return f"it serves only {self.fusion}"
         return (
             self._tiling_rejection()
             or self.cluster_rejection(self.cluster, form)
@@ -325,8 +342,9 @@ class HopperConfig:
                 f"under {self.arrangement}, the tile's {left_axis} must be a multiple of 64 and its {right_axis} "
                 f"of {unit}, both up to {MAX_BOX}; not {tile}"
             )
-        if self.tile[2] % (depth := max(WGMMA_K, SWIZZLE_SPANS[self.swizzle])) or self.tile[2] > MAX_BOX:
-            return f"with {self.swizzle} the tile's K must be a multiple of {depth} up to {MAX_BOX}; not {tile}"
+        depth, most = (self.packing("A") * k for k in (max(WGMMA_K, SWIZZLE_SPANS[self.swizzle]), MAX_BOX))
+        if self.tile[2] % depth or self.tile[2] > most:
+            return f"with {self.swizzle} the tile's K must be a multiple of {depth} up to {most}; not {tile}"
         if self.sums + self.other_registers > self.register_limit:
             return (
                 f"{tile} under {self.schedule} needs {self.sums} registers a thread for sums alone; "

@@ -51,6 +51,8 @@ LAST_STORE = 0.232  # share of it that shows at the kernel's end
 LAST_WAVE = 1.1  # times what the last wave's bytes would take in DRAM
 SUM_BYTES_PER_CLOCK = 9.36  # of a split K's parts
 UNALIGNED_CLOCKS = {"BoxStore": 0, "RowStore": 0.01, "DirectStore": 1.5}  # more an element; not fitted
+# An activation's arithmetic, for an element of C.
+ACTIVATION_CLOCKS = {"relu": 0.015, "gelu": 0.11, "silu": 0.13, "swiglu": 0.14}
 # Launches.
 LAUNCH_US = 1.69
 EARLY_US = 0.148  # gained where there is room for the next kernel's block
@@ -75,6 +77,9 @@ class Traits(NamedTuple):
     mmas: Numbers  # a K tile
     width: Numbers  # of one
     lone: Numbers
+    sharers: Numbers
+    least: Numbers  # clocks a K tile
+    arithmetic: Numbers  # clocks between a tile's MMAs and its store
     hidden: Numbers  # share of a tile's store, under each K tile of the next
     span_a: Numbers
     span_b: Numbers
@@ -92,9 +97,12 @@ class Traits(NamedTuple):
             n,
             k,
             config.stages,
-            mmas=config.sharers * config.atoms * k // WGMMA_K,
+            mmas=config.sharers * config.planes * config.atoms * k // config.packing("A") // WGMMA_K,
             width=config.share[1],
             lone=config.consumers == 1,
+            sharers=config.sharers,
+            least=K_TILE_CLOCKS,
+            arithmetic=m * n * ACTIVATION_CLOCKS.get(form.fusion, 0),
             hidden=1 if config.schedule == "pingpong" else config.defers / (config.atoms * config.boxes_across),
             span_a=config.load_box(form, "A")[1],
             span_b=config.load_box(form, "B")[1],
@@ -114,7 +122,7 @@ def usable_sms(cluster: Numbers, gpu: Gpu) -> Numbers:
 def tile_counts(kernel: Traits, cluster: Numbers, m: Numbers, problem: Problem) -> Numbers:
     """With those outside C that fill a cluster."""
     down, across, _ = cluster
-    return problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(problem.n / (kernel.n * across)) * across
+    return problem.batch * np.ceil(m / (kernel.m * down)) * down * np.ceil(problem.cols / (kernel.n * across)) * across
 
 
 def estimates_us(
@@ -140,8 +148,14 @@ def estimates_us(
         * np.where(warms & kernel.small, WARM_REFILL, 1)
         / kernel.stages
     )
+    # In ping-pong the other warpgroup's MMAs hide it, but for the last tile's.
+    ping_pong = (kernel.sharers == 1) & np.logical_not(kernel.lone)
+    hidden = ping_pong * (waves - 1) / waves * np.minimum(kernel.arithmetic, (kernel.arithmetic + k_tiles * mma) / 2)
     tile_clocks = overlapped(
-        k_tiles * mma + EXPOSED_STORE * between * np.maximum(0, 1 - k_tiles * kernel.hidden),
+        k_tiles * mma
+        + kernel.arithmetic
+        - hidden
+        + EXPOSED_STORE * between * np.maximum(0, 1 - k_tiles * kernel.hidden),
         k_tiles * issue + between,
         k_tiles * fill_bytes / FILL_BYTES_PER_CLOCK,
         np.maximum(0, k_tiles - RING_HEAD_START * kernel.stages / waves) * refill,
@@ -172,10 +186,15 @@ def estimates_us(
     )
 
 
+def paced(kernel: Traits, own_clocks: Numbers, share: float) -> Traits:
+    """For a feed whose warpgroups wait for their own MMAs, and have `own_clocks` of other work in each K tile."""
+    return kernel._replace(least=own_clocks + share * kernel.mmas * kernel.width / 2 / kernel.sharers)
+
+
 def _mma_clocks(kernel: Traits) -> Numbers:
     """For a K tile. A narrow wgmma waits for shared memory to deliver its operands, not for the tensor cores."""
     one = np.maximum(kernel.width / 2, (WGMMA_ROWS + kernel.width) * WGMMA_K * ELEMENT_BYTES / MMA_BYTES_PER_CLOCK)
-    return overlapped(kernel.mmas * one * np.where(kernel.lone, LONE_WARPGROUP, 1), K_TILE_CLOCKS)
+    return overlapped(kernel.mmas * one * np.where(kernel.lone, LONE_WARPGROUP, 1), kernel.least)
 
 
 def _loads(

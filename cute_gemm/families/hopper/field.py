@@ -8,7 +8,7 @@ import numpy as np
 
 from cute_gemm.families.hopper.config import ARRANGEMENTS, MAX_SPLIT, HopperConfig
 from cute_gemm.families.hopper.estimate import Numbers, Traits, estimates_us, tile_counts, usable_sms
-from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
+from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 
 MULTICASTS = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (2, 2, 1), (4, 1, 1), (1, 4, 1), (4, 2, 1), (2, 4, 1))
@@ -27,6 +27,7 @@ class Variant:
     config: type[HopperConfig]
     arrangements: tuple[str, ...]
     estimates_us: Callable[..., Numbers]
+    depths: tuple[int, ...] = (64, 128, 256)  # the tile's K, in a search
     crowds: bool = False  # a split of K is to fill every place for a block, and not just every SM
 
     def estimate_us(self, config: HopperConfig, problem: Problem, gpu: Gpu) -> float:
@@ -83,7 +84,7 @@ class Field:
         wanted = split or np.where(kernels.splits, np.where(deep > 1, deep, filling), 1)
         self._splits = np.broadcast_to(wanted, tiles.shape)
 
-        operand_bytes = ELEMENT_BYTES * (m + problem.n) * problem.k
+        operand_bytes = problem.element_bytes * (m + problem.n) * problem.k
         # Only a block that starts under the previous kernel has time to spare for much.
         most = WARM_BYTES[1] / np.where(kernel.small, 1, 2) * (problem.batch == 1)
         self._warms = (operand_bytes > WARM_BYTES[0]) & (operand_bytes < most)
@@ -94,7 +95,7 @@ class Field:
     def config(self, row: int, kernel: int, cluster: int) -> HopperConfig:
         config, m, problem = self._kernels.configs[kernel], self._ms[row], self._problem
         down, across, deep = self._clusters[cluster]
-        long = problem.batch > 1 or m * problem.n > 2 * self._gpu.sms * config.tile[0] * config.tile[1]
+        long = problem.batch > 1 or m * problem.cols > 2 * self._gpu.sms * config.tile[0] * config.tile[1]
         return replace(
             config,
             cluster=(down, across, deep),

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from cute_gemm.families.hopper.config import SLICE_THREADS, HopperConfig
-from cute_gemm.problem import Form, Problem
+from cute_gemm.problem import NORM, VECTOR, Form, Problem
 from cute_gemm.runtime.arguments import Divisor, Launch, Mapping, Operands, TensorMap, aligned_new
 
 
@@ -15,7 +15,7 @@ class Arguments(ctypes.Structure):
 
     _fields_ = (
         *((name, TensorMap * 2) for name in ("a", "b")),
-        ("c_boxes", TensorMap),
+        *((name, TensorMap) for name in ("c_boxes", "norm_weights")),
         ("operands", Operands),
         ("cluster", Divisor * 4),
         *((name, ctypes.c_int) for name in ("k_tiles", "slices", "prefetch", "stream_b", "warm")),
@@ -33,6 +33,8 @@ def launch(config: HopperConfig, problem: Problem, form: Form, operands: Operand
     maps = [*_loads(config, form, "A", arguments.a, operands), *_loads(config, form, "B", arguments.b, operands)]
     if config.split == 1 and form.aligned:
         maps.append(Mapping(arguments.c_boxes, operands.c, operands.order, config.store_box, config.store_box[1]))
+    if config.fusion == NORM:
+        maps.append(Mapping(arguments.norm_weights, operands.norm_weights, operands.order, (1, config.tile[2]), VECTOR))
 
     clusters = operands.order.count
     # Unless K is split, blocks are persistent.
@@ -44,9 +46,9 @@ def launch(config: HopperConfig, problem: Problem, form: Form, operands: Operand
 def _loads(config: HopperConfig, form: Form, operand: str, maps: Any, operands: Operands) -> Iterator[Mapping]:
     """For whole boxes and for the last rows, as far as the kernel will use them: each costs the host at every call."""
     matrix, (rows, cols) = getattr(operands, operand.lower()), config.load_box(form, operand)
-    transposed = form.transposed(operand)
+    transposed, planes = form.transposed(operand), config.planes if operand == "B" else 1
     whole, rest = divmod(matrix.cols, cols) if transposed else divmod(matrix.rows, rows)
     if whole:
-        yield Mapping(maps[0], matrix, operands.order, (rows, cols), cols)
+        yield Mapping(maps[0], matrix, operands.order, (rows, cols), cols, planes)
     if rest:
-        yield Mapping(maps[1], matrix, operands.order, (rows, rest) if transposed else (rest, cols), cols)
+        yield Mapping(maps[1], matrix, operands.order, (rows, rest) if transposed else (rest, cols), cols, planes)

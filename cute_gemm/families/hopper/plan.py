@@ -97,7 +97,7 @@ def _box_plan(config: HopperConfig) -> StorePlan:
 def shared_accesses(config: HopperConfig, problem: Problem) -> list[SharedAccess]:
     form, tiles = problem.form, config.tile_count(problem)
     k_tiles = tiles * config.split * config.k_tiles(problem.k)
-    accesses = [_mma_reads(config, form, name, k_tiles) for name in "AB" if config.packing(name) == 1]
+    accesses = [_mma_reads(config, form, name, k_tiles) for name in "AB" if name != config.in_registers]
     if plan := store_plan(config, form):
         boxes = tiles * 4 * config.sharers * plan.boxes.values.size()
         warp = Partition(split(plan.from_registers.threads, WARP)[0], plan.from_registers.values, VECTOR)
@@ -122,5 +122,12 @@ def _mma_reads(config: HopperConfig, form: Form, operand: str, k_tiles: int) -> 
     cores = Partition(make_layout(eight, step, Layout(2, 0)), joined(groups, steps), VECTOR)
     swizzle = config.load_swizzle(form, operand)
     # Each warpgroup reads its share, and of the right operand once for each of its MMAs.
-    reads = k_tiles * config.sharers * config.share[side] // config.sides[side] * (config.atoms if side else 1)
+    reads = (
+        k_tiles
+        * config.planes
+        * config.sharers
+        * config.share[side]
+        // config.sides[side]
+        * (config.atoms if side else 1)
+    )
     return SharedAccess(f"{operand} out", "wgmma", cores, swizzle, ELEMENT_BYTES, reads, 16)

@@ -19,7 +19,6 @@ from cute_gemm.runtime.gpu import Gpu
 
 LEFT_ROWS = (64, 128, 192, 256)
 RIGHT_ROWS = range(8, 257, 8)  # some width fills the last wave
-DEPTHS = (64, 128, 256)
 BANDS = (1, 2, 4, 8, 16)
 PREFETCHES = (None, 0, 2, 4, 8)
 FAVOURITES = 96  # configs that the cost model lets into a search
@@ -112,7 +111,7 @@ def _plain(variant: Variant, tile: tuple[int, ...], arrangement: str, space: Spa
 
 def _any_config(variant: Variant, space: Space) -> HopperConfig:
     """One that has the user's choices, to be refused with its reason."""
-    tile = (*space.tiles, (128, 128, 64))[0]
+    tile = (*space.tiles, (128, 128, variant.depths[0]))[0]
     plainest = "single_swapped" if tile[0] % 64 and not tile[1] % 64 else "single" if tile[0] % 128 else "cooperative"
     plainest = plainest if plainest in variant.arrangements else variant.arrangements[0]
     config = _plain(variant, tile, (*space.warpgroups, plainest)[0], space)
@@ -126,21 +125,21 @@ def _kernels(variant: Variant, space: Space, form: Form, gpu: Gpu) -> Kernels:
     configs = []
     for name in space.warpgroups or variant.arrangements:
         sides = (pair[:: -1 if ARRANGEMENTS[name][1] else 1] for pair in product(LEFT_ROWS, RIGHT_ROWS))
-        for tile in space.tiles or [(*pair, k) for pair, k in product(sides, DEPTHS)]:
+        for tile in space.tiles or [(*pair, k) for pair, k in product(sides, variant.depths)]:
             config = _plain(variant, tile, name, space)
-            if space.tiles or _plausible(config, bool(space.warpgroups) or "single" not in variant.arrangements):
+            if space.tiles or _plausible(variant, config, space):
                 configs += [ring for split in (1, 2) for ring in _rings(replace(config, split=split), gpu, space)]
     return Kernels(configs, form, gpu, variant)
 
 
-def _plausible(config: HopperConfig, asked: bool) -> bool:
-    """`asked` is whether its warpgroups are the user's choice, or the family's only kind."""
+def _plausible(variant: Variant, config: HopperConfig, space: Space) -> bool:
+    asked = bool(space.warpgroups) or "single" not in variant.arrangements  # the user's choice, or the only kind
     (m, n, k), right = config.tile, config.sides[1]
     return (
-        (k == DEPTHS[0] or config.slot_bytes <= 48 << 10)
+        (k == variant.depths[0] or config.slot_bytes <= 48 << 10)
         and (right % 16 == 0 or right == 8 or config.sides[0] == 256 or config.swapped)
         and config.sums <= (128 if config.consumers == 1 else 192)
-        and (asked or config.consumers == 1 or m * n >= 64 * 64)
+        and (asked or config.consumers == 1 or m * n * config.planes >= 64 * 64)
         and not (config.swapped and m % 64 == 0 and not asked)  # the same MMAs, and narrower stores
     )
 
@@ -157,7 +156,7 @@ def _rings(config: HopperConfig, gpu: Gpu, space: Space) -> list[HopperConfig]:
 
 def _spreads(variant: Variant, config: HopperConfig, problem: Problem, gpu: Gpu, space: Space) -> list[HopperConfig]:
     """The config in each cluster that the problem can fill, with K whole, and split as far as there are SMs."""
-    rows, cols = ceil(problem.m / config.tile[0]), ceil(problem.n / config.tile[1])
+    rows, cols = ceil(problem.m / config.tile[0]), ceil(problem.cols / config.tile[1])
     clusters = space.clusters or tuple(each for each in CLUSTERS if each[0] <= rows and each[1] <= cols)
     kernels = Kernels([replace(config, cluster=(1, 1, 1), split=split) for split in (1, 2)], problem.form, gpu, variant)
     spreads = [replace(config, split=config.split * 3 // 4)] * (config.slices > 4 and not space.splits)

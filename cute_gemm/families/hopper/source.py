@@ -17,7 +17,7 @@ from cute_gemm.families.hopper.config import HopperConfig
 from cute_gemm.families.hopper.plan import shared_layout, store_plan, sums_partition, warpgroup_steps
 from cute_gemm.families.quads import quad_members
 from cute_gemm.layout.notation import layout_cpp
-from cute_gemm.problem import ELEMENT_BYTES, Form
+from cute_gemm.problem import ELEMENT_BYTES, FP8, Form
 from cute_gemm.runtime.atoms import EXTENDED_SHAPES
 from cute_gemm.runtime.gpu import Gpu
 
@@ -33,25 +33,29 @@ def major(form: Form, operand: str) -> str:
 
 
 def wgmma_atom(config: HopperConfig, form: Form) -> str:
+    shape = f"SM90::GMMA::MMA_64x{config.share[1]}"
+    if form.fusion == FP8:
+        return f"{shape}x32_F32E4M3E4M3_SS_TN<>"
     majors = ", ".join(f"SM90::GMMA::Major::{major(form, operand)}" for operand in config.left_and_right)
-    left = "S" if config.packing("B") == 1 else "R"  # codes are decoded in registers
-    return f"SM90::GMMA::MMA_64x{config.share[1]}x16_{atom_types(form.dtype, config.accumulator)}_{left}S<{majors}>"
+    return f"{shape}x16_{atom_types(form.dtype, config.accumulator)}_{'RS' if config.in_registers else 'SS'}<{majors}>"
 
 
-def source(config: HopperConfig, form: Form, gpu: Gpu, feed: str = "SharedFeed", b_members: Sequence[str] = ()) -> str:
+def source(
+    config: HopperConfig, form: Form, gpu: Gpu, a_members: Sequence[str] = (), b_members: Sequence[str] = ()
+) -> str:
     """Nothing here depends on a launch's arguments, so configs that differ only in those are compiled once."""
     (m, n, k), (left_step, right_step) = config.tile, warpgroup_steps(config)
     slot, table = config.slot_bytes // ELEMENT_BYTES, config.table_bytes // ELEMENT_BYTES
     extended = EXTENDED_SHAPES * extended_shapes(config)
     return f"""\
-{extended}#include "{config.family}.cuh"
+{extended}#include "{config.template}"
 
 namespace cute_gemm {{
 
 struct Config {{
   using Element = {cpp_type(form.dtype)};
   using Mma = {wgmma_atom(config, form)};
-  using Feed = {feed}<Config>;
+  using Feed = {config.feed}<Config>;
   static constexpr int TileM = {m}, TileN = {n}, TileK = {k};
   static constexpr int LeftStep = {left_step}, RightStep = {right_step}, Atoms = {config.atoms};
   static constexpr int Threads = {config.threads}, Consumers = {config.consumers}, Helpers = {config.helpers};
@@ -60,9 +64,9 @@ struct Config {{
   static constexpr bool PingPong = {cpp_bool(config.schedule == "pingpong")}, Swapped = {cpp_bool(config.swapped)};
   static constexpr bool Split = {cpp_bool(config.split > 1)}, Lends = {cpp_bool(config.lends)};
 
-{struct("A", _operand(config, form, "A", start=0))}
+{struct("A", [*_operand(config, form, "A", start=0, planes=1), *a_members])}
 
-{struct("B", [*_operand(config, form, "B", start=m * k), *b_members])}
+{struct("B", [*_operand(config, form, "B", start=m * k // config.packing("A"), planes=config.planes), *b_members])}
 
 {struct("C", _epilogue(config, form))}
 }};
@@ -93,13 +97,13 @@ def launcher(config: HopperConfig, form: Form) -> str:
     )
 
 
-def _operand(config: HopperConfig, form: Form, operand: str, start: int) -> list[str]:
+def _operand(config: HopperConfig, form: Form, operand: str, start: int, planes: int) -> list[str]:
     span = config.load_box(form, operand)[1]
     swizzle = config.load_swizzle(form, operand)
     mode = f"B{span * ELEMENT_BYTES}" if swizzle.bits else "INTERLEAVE"
     return [
         transposed_member(form, operand),
-        f"static constexpr int Start = {start}, Span = {span}, Packing = {config.packing(operand)};",
+        f"static constexpr int Start = {start}, Span = {span}, Planes = {planes}, Packing = {config.packing(operand)};",
         f"static constexpr auto Mode = SM90::GMMA::LayoutType::{mode};  // {swizzle.cpp} on element offsets",
         f"using Shared = {layout_cpp(shared_layout(config, form, operand))};",
     ]
@@ -127,6 +131,6 @@ def _epilogue(config: HopperConfig, form: Form) -> list[str]:
         store,
         f"static constexpr bool Deferred = {cpp_bool(config.defers)};",
         *(boxes if form.aligned else [f"static constexpr int Width = {config.share[1]}, Pitch = {config.row_pitch};"]),
-        *epilogue_members(form, config.tile[1], sums, Layout(config.sums), plan.from_registers),
+        *epilogue_members(form, config.tile[1], sums, Layout(config.outputs), plan.from_registers),
         partition_alias("Boxes", plan.boxes),
     ]

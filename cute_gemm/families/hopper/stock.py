@@ -25,7 +25,7 @@ SPLIT_K = """
 """
 
 
-def stock_configs(variant: Variant, whole_k: str, split_k: str) -> tuple[HopperConfig, ...]:
+def stock_configs(variant: Variant, whole_k: str, split_k: str = "") -> tuple[HopperConfig, ...]:
     return tuple(
         variant.config.parse(f"{variant.config.family}_{kernel}_B3M3S3_c1x1x1_k{split}_b8_pdl0")
         for split, kernels in ((1, whole_k), (2, split_k))

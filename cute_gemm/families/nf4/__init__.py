@@ -1,13 +1,8 @@
 """The Hopper kernel with NF4 weights decoded in its main loop: templates/nf4.cuh, for sm_90."""
 
-from functools import partial
-from typing import Any
-
-from cute_gemm.families.family import Family
-from cute_gemm.families.hopper import HOPPER
+from cute_gemm.families.hopper import on_hopper
 from cute_gemm.families.hopper.field import Variant
-from cute_gemm.families.hopper.search import candidates, sensible, variations
-from cute_gemm.families.hopper.stock import stock, stock_configs
+from cute_gemm.families.hopper.stock import stock_configs
 from cute_gemm.families.nf4.config import ARRANGEMENTS, Nf4Config
 from cute_gemm.families.nf4.estimate import estimates_us
 from cute_gemm.families.nf4.plan import shared_accesses, source
@@ -24,17 +19,4 @@ SPLIT_K = """
 """
 STOCK = stock_configs(DECODING, WHOLE_K, SPLIT_K)
 
-NF4: Family[Any] = Family(
-    name=Nf4Config.family,
-    op="nf4",
-    parse=Nf4Config.parse,
-    options=HOPPER.options,
-    candidates=partial(candidates, DECODING),
-    sensible=partial(sensible, DECODING),
-    variations=partial(variations, DECODING),
-    stock=partial(stock, DECODING, STOCK),
-    estimate_us=DECODING.estimate_us,
-    shared_accesses=shared_accesses,
-    source=source,
-    launch=HOPPER.launch,
-)
+NF4 = on_hopper(DECODING, STOCK, op="nf4", shared_accesses=shared_accesses, source=source)

@@ -17,8 +17,14 @@ ARRANGEMENTS = ("single_swapped", "cooperative_swapped")
 class Nf4Config(HopperConfig):
     family: ClassVar[str] = "nf4"
     example: ClassVar[str] = "nf4_16x128x256_cooperative_swapped_s3_B3M3S3_c1x1x2_k2_b8_pdl4"
+    template: ClassVar[str] = "nf4.cuh"
+    feed: ClassVar[str] = "DecodedFeed"
+    in_registers: ClassVar[str] = "B"
     helpers: ClassVar[int] = 2
-    table_bytes: ClassVar[int] = TABLE_BYTES
+
+    @property
+    def table_bytes(self) -> int:
+        return TABLE_BYTES
 
     def packing(self, operand: str) -> int:
         return CODES if operand == "B" else 1

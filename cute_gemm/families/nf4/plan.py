@@ -42,7 +42,7 @@ def source(config: Nf4Config, form: Form, gpu: Gpu) -> str:
         partition_alias("Codes", codes_partition(config, form)),
         partition_alias("Factors", factors_partition(config, form)),
     ]
-    return dense_source(config, form, gpu, "DecodedFeed", members)
+    return dense_source(config, form, gpu, b_members=members)
 
 
 def _looked_up(config: Nf4Config, form: Form) -> int:

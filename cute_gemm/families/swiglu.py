@@ -1,0 +1,43 @@
+"""The Hopper kernel with SwiGLU in its epilogue. A tile takes the same rows of the gate and of the up projection."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from cute_gemm.families.hopper import on_hopper
+from cute_gemm.families.hopper.config import ARRANGEMENTS, HopperConfig
+from cute_gemm.families.hopper.estimate import Numbers, Traits, estimates_us
+from cute_gemm.families.hopper.field import Variant
+from cute_gemm.families.hopper.stock import stock_configs
+from cute_gemm.problem import SWIGLU, Form, Problem
+from cute_gemm.runtime.gpu import Gpu
+
+# What untuned calls choose from.
+STOCK = """
+128x128x64_cooperative_s4 128x64x64_pingpong_s6 16x64x128_single_swapped_s5
+"""
+
+
+@dataclass(frozen=True)
+class SwigluConfig(HopperConfig):
+    """The tile's N counts columns of C."""
+
+    family: ClassVar[str] = "swiglu"
+    example: ClassVar[str] = "swiglu_128x128x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl0"
+    fusion: ClassVar[str] = SWIGLU
+    planes: ClassVar[int] = 2
+
+    def rejection(self, form: Form, gpu: Gpu) -> str | None:
+        if self.split > 1:
+            return "it does not split K; a dense config does, and a second kernel then gates its product"
+        return super().rejection(form, gpu)
+
+
+def _estimates_us(
+    kernel: Traits, cluster: Numbers, split: Numbers, warms: Numbers, m: Numbers, problem: Problem, gpu: Gpu
+) -> Numbers:
+    """As for a dense tile of twice the width."""
+    return estimates_us(kernel._replace(n=2 * kernel.n), cluster, split, warms, m, problem.dense, gpu)
+
+
+GATED = Variant(SwigluConfig, tuple(ARRANGEMENTS), _estimates_us)
+SWIGLU_FAMILY = on_hopper(GATED, stock_configs(GATED, STOCK), op=SWIGLU)
