@@ -22,6 +22,10 @@ class View:
     def contiguous(cls, rows: int, cols: int) -> "View":
         return cls(rows, cols, cols, 1)
 
+    @classmethod
+    def for_all_rows(cls, cols: int, starts_aligned: bool = True) -> "View":
+        return cls(1, cols, 0, 1, starts_aligned=starts_aligned)
+
     def packed(self, count: int) -> "View":
         """As the 16-bit elements that hold `count` of its values each."""
         return replace(self, cols=self.cols // count, stride=self.stride // count)
@@ -62,7 +66,7 @@ class Call:
     scaled: bool = False  # alpha is not 1
     blocksize: int = 0  # where b is NF4; its view is then that of the matrix that it stands for
     fusion: str = ""  # under "swiglu", c has half of b's rows as its columns
-    norm_weights: View | None = None  # (1, K), with a stride of 0
+    norm_weights: View | None = None
     scale_steps: tuple[int, int] = (1, 1)  # from one FP8 row's scale to the next, in a and in b
 
     @classmethod
@@ -73,7 +77,10 @@ class Call:
 
         m, n, k, form = problem.m, problem.n, problem.k, problem.form
         a, b = view(m, k, form.transposed("A")), view(n, k, form.transposed("B"))
-        blocksize, norm_weights = BLOCKSIZE * (problem.op == "nf4"), View(1, k, 0, 1) if problem.op == NORM else None
+        blocksize, norm_weights = (
+            BLOCKSIZE * (problem.op == "nf4"),
+            View.for_all_rows(k) if problem.op == NORM else None,
+        )
         c = view(m, problem.cols)
         return cls(problem.dtype, a, b, c, (problem.batch, 1), None, False, blocksize, form.fusion, norm_weights)
 

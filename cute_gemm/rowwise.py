@@ -8,9 +8,10 @@ from typing import Literal
 from pycute import Layout
 
 from cute_gemm.call import View
+from cute_gemm.errors import UsageError
 from cute_gemm.families.cpp import cpp_bool, cpp_type, partition_alias
 from cute_gemm.layout.algebra import WARP, Partition
-from cute_gemm.problem import VECTOR
+from cute_gemm.problem import MAX_EXTENT, VECTOR
 from cute_gemm.runtime.arguments import Divisor, Entry, Matrix, Step, dividend
 
 Function = Literal["Normalize", "Quantize", "Gate"]
@@ -64,6 +65,8 @@ def rowwise(
     function: Function, dtype: str, input: View, other: View | None, out: View, batch: tuple[int, int] = (1, 1)
 ) -> Step:
     """The views have adjacent columns, and lack only their addresses."""
+    if input.cols > MAX_EXTENT:
+        raise UsageError(f"a row may have {MAX_EXTENT:,} elements, not {input.cols:,}")
     views = {"input": input, "out": out} | ({"other": other} if other else {})
     sharing = Sharing.of(input.cols, gcd(*map(_widest_access, views.values())))
     rows = dividend(input.rows * prod(batch), "rows")

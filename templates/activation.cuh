@@ -2,27 +2,12 @@
 #pragma once
 
 #include <cute/layout.hpp>
-#include <cutlass/functional.h>
+
+#include "arithmetic.cuh"
 
 namespace cute_gemm {
 
 enum class Activation { None, Relu, Gelu, Silu, Swiglu };
-
-// One instruction each, good to a few units in fp32's last place. The library's also care for subnormals.
-#ifdef __CUDA_ARCH__
-CUTE_DEVICE float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-CUTE_DEVICE float fast_reciprocal(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-#else
-CUTE_DEVICE float fast_exp2(float x) { return exp2f(x); }
-CUTE_DEVICE float fast_reciprocal(float x) { return 1 / x; }
-#endif
 
 CUTE_DEVICE float silu(float x) { return x * fast_reciprocal(1 + fast_exp2(-1.442695041f * x)); }
 

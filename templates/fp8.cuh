@@ -48,7 +48,7 @@ class PromotingFeed : public FeedDefaults {
       CUTE_UNROLL
       for (int i = 0; i < Batch * Run / 32; ++i) {
         int run = first + i % Batch, k = (run / Atoms * Run + i / Batch * 32) / 2;
-        wgmma<Mma>(runs, i % Batch, i >= Batch, left_(slot, run % Atoms * 64, k), right_(slot, 0, k));
+        wgmma<Config>(runs, i % Batch, i >= Batch, left_(slot, run % Atoms * 64, k), right_(slot, 0, k));
       }
       warpgroup_commit_batch();
       if (first == 0) release();

@@ -7,13 +7,13 @@
 // Blocks are persistent. TMA reads zeros past the end of K, and clips its stores to C.
 //
 // Config comes from Python (`python -m cute_gemm export CONFIG` shows one). LeftStep and RightStep lead from
-// one warpgroup's rows of wgmma's operands to the next one's. For each operand it has:
+// one warpgroup's rows of wgmma's operands to the next one's. One wgmma takes Joined planes of B. Each operand has:
 //   Start        where its tile begins in a slot
 //   Transposed   whether its rows, and not K, are contiguous; wgmma reads either
-//   Planes       the matrices that it consists of, each with sums of its own: SwiGLU's B has two
+//   Planes       the matrices that it consists of, whose rows follow each other in its tile: SwiGLU's B has two
 //   Packing      the values in one of its 16-bit elements
 //   Span, Mode   the elements of a box's row, and the swizzle that spans them
-//   Shared       (row, k) -> offset in a plane's tile, before the swizzle, which TMA and wgmma both apply
+//   Shared       (row, k) -> offset in its tile, before the swizzle, which TMA and wgmma both apply
 #pragma once
 
 #include <cute/arch/cluster_sm90.hpp>

@@ -66,7 +66,7 @@ class Boxes {
     CUTE_UNROLL
     for (int plane = 0; plane < Operand::Planes; ++plane) {
       for_each_in_plane(k, [&](auto* map, int offset, int col, int row) {
-        visit(map, offset + plane * Rows * Depth, col, row, item_.inner + plane, item_.outer);
+        visit(map, offset + typename Operand::Shared{}(plane * Rows, 0), col, row, item_.inner + plane, item_.outer);
       });
     }
   }

@@ -23,10 +23,9 @@ class Descriptor {
                     units(row, 0))) {}
 
   // The address is in the lowest bits, and no step within the ring carries out of them.
-  CUTE_DEVICE uint64_t operator()(unsigned slot, unsigned row, unsigned k, unsigned plane = 0) const {
+  CUTE_DEVICE uint64_t operator()(unsigned slot, unsigned row, unsigned k) const {
     constexpr unsigned SlotUnits = SharedStorage<Config>::SlotSize * sizeof(Element) / 16;
-    constexpr unsigned PlaneUnits = decltype(size(typename Operand::Shared{}))::value * sizeof(Element) / 16;
-    return fields() >> 32 << 32 | low_ + slot * SlotUnits + units(row, k) + plane % Operand::Planes * PlaneUnits;
+    return fields() >> 32 << 32 | low_ + slot * SlotUnits + units(row, k);
   }
 
  private:
@@ -48,18 +47,20 @@ class Descriptor {
   uint32_t low_;
 };
 
-template <class Mma, size_t... I, class... Operands>
-CUTE_DEVICE void wgmma(index_sequence<I...>, float* sums, bool add, Operands... operands) {
-  Mma::fma(operands..., sums[I]..., SM90::GMMA::ScaleOut(add));
-}
-
 template <class Mma>
 constexpr int SumsPerMma = sizeof(typename Mma::CRegisters) / sizeof(float);
 
+template <class Config, size_t... I, class... Operands>
+CUTE_DEVICE void wgmma(index_sequence<I...>, float* tCrC, int atom, bool add, Operands... operands) {
+  constexpr int Part = sizeof...(I) / Config::Joined;  // of one plane
+  float* sums = tCrC + atom * Part;
+  Config::Mma::fma(operands..., sums[I / Part * Config::Atoms * Part + I % Part]..., SM90::GMMA::ScaleOut(add));
+}
+
 // The left operand is a descriptor or four registers, and the right one a descriptor.
-template <class Mma, class... Operands>
+template <class Config, class... Operands>
 CUTE_DEVICE void wgmma(float* tCrC, int atom, bool add, Operands... operands) {
-  wgmma<Mma>(make_index_sequence<SumsPerMma<Mma>>{}, tCrC + atom * SumsPerMma<Mma>, add, operands...);
+  wgmma<Config>(make_index_sequence<SumsPerMma<typename Config::Mma>>{}, tCrC, atom, add, operands...);
 }
 
 template <class Config>
@@ -78,7 +79,7 @@ struct FeedDefaults {
 // This one leaves both operands in shared memory. nf4.cuh, norm.cuh and fp8.cuh have others.
 template <class Config>
 class SharedFeed : public FeedDefaults {
-  static constexpr int Mmas = Config::B::Planes * Config::Atoms;  // for 16 of K
+  static constexpr int Mmas = Config::B::Planes / Config::Joined * Config::Atoms;  // for 16 of K
 
  public:
   CUTE_DEVICE SharedFeed(Arguments<typename Config::Element> const&, SharedStorage<Config>& shared, unsigned warpgroup)
@@ -91,9 +92,9 @@ class SharedFeed : public FeedDefaults {
     warpgroup_arrive();
     CUTE_UNROLL
     for (int i = 0; i < Mmas * Config::TileK / 16; ++i) {
-      int row = i % Config::Atoms * 64, plane = i % Mmas / Config::Atoms, k = i / Mmas * 16;
-      bool adds = k > 0 || !first;
-      wgmma<typename Config::Mma>(tCrC, i % Mmas, adds, left_(slot, row, k, plane), right_(slot, 0, k, plane));
+      int k = i / Mmas * 16, plane = i % Mmas / Config::Atoms * Config::TileN;
+      int left = i % Config::Atoms * 64 + Config::Swapped * plane, right = !Config::Swapped * plane;
+      wgmma<Config>(tCrC, i % Mmas, k > 0 || !first, left_(slot, left, k), right_(slot, right, k));
     }
     warpgroup_commit_batch();
     warpgroup_wait<1>();  // this K tile keeps the tensor cores busy
@@ -109,7 +110,7 @@ class SharedFeed : public FeedDefaults {
 template <class Config>
 struct Sums {
   // (MMA, MMA along the left operand's rows, plane)
-  float tCrC[SumsPerMma<typename Config::Mma> * Config::Atoms * Config::B::Planes];
+  float tCrC[SumsPerMma<typename Config::Mma> / Config::Joined * Config::Atoms * Config::B::Planes];
 
   CUTE_DEVICE void wait_for_all() {
     warpgroup_wait<0>();

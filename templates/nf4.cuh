@@ -67,7 +67,7 @@ class DecodedFeed : public FeedDefaults {
       for (int i = 0; i < 2 * Vectors * Config::Atoms; ++i) {
         int atom = i % Config::Atoms, word = i / Config::Atoms * 2, k = step * B::Step + 8 * word;
         uint32_t const *top = tCrB[word / 4][2 * atom] + word % 4, *low = tCrB[word / 4][2 * atom + 1] + word % 4;
-        wgmma<typename Config::Mma>(tCrC, atom, k > 0 || !first, top[0], low[0], top[1], low[1], right_(slot, 0, k));
+        wgmma<Config>(tCrC, atom, k > 0 || !first, top[0], low[0], top[1], low[1], right_(slot, 0, k));
       }
       warpgroup_commit_batch();
     }

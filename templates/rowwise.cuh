@@ -9,8 +9,8 @@
 
 #include "activation.cuh"
 #include "dependent_launch.cuh"
-#include "partition.cuh"
 #include "pairs.cuh"
+#include "partition.cuh"
 
 namespace cute_gemm {
 
@@ -26,26 +26,26 @@ struct RowArguments {
 
 // A function folds a row's terms into a total, from that gets a factor, and with it maps each element.
 struct Normalize {
+  using Fold = cutlass::plus<float>;
   static constexpr bool Folds = true, HasOther = true;
   CUTE_DEVICE static float term(float x) { return x * x; }
-  CUTE_DEVICE static float fold(float total, float term) { return total + term; }
 
   template <class Arguments>
   CUTE_DEVICE static float factor(float squares, Arguments const& args, float*) {
-    return rsqrtf(fmaf(squares, fast_reciprocal(args.input.cols), args.eps));
+    return inverse_rms(squares, args.input.cols, args.eps);
   }
   CUTE_DEVICE static float map(float x, float weight, float factor) { return x * factor * weight; }
 };
 
 struct Quantize {
+  using Fold = cutlass::maximum_with_nan_propagation<float>;
   static constexpr bool Folds = true, HasOther = false;
   CUTE_DEVICE static float term(float x) { return fabsf(x); }
-  CUTE_DEVICE static float fold(float a, float b) { return cutlass::maximum_with_nan_propagation<float>{}(a, b); }
 
   // The largest magnitude becomes e4m3's. A row of zeros gets the least scale that has an inverse.
   template <class Arguments>
   CUTE_DEVICE static float factor(float largest, Arguments const&, float* own_scale) {
-    float scale = fold(largest * (1.0f / 448), 0x1p-126f);
+    float scale = Fold{}(largest * (1.0f / 448), 0x1p-126f);
     if (own_scale) store_vector(scale, own_scale);
     return 1 / scale;
   }
@@ -78,13 +78,10 @@ struct RowVectors {
   }
 };
 
-// Over the threads of a row. Each gets the same bits.
-template <class Function, int Lanes>
+// Over the threads of a row.
+template <class Fold, int Lanes>
 CUTE_DEVICE float folded(float total) {
-  CUTE_UNROLL
-  for (int far = 1; far < cute::min(Lanes, 32); far *= 2) {
-    total = Function::fold(total, __shfl_xor_sync(~0u, total, far));
-  }
+  total = across_lanes<cute::min(Lanes, 32)>(total, Fold{});
   if constexpr (Lanes <= 32) {
     return total;
   } else {
@@ -93,7 +90,7 @@ CUTE_DEVICE float folded(float total) {
     float* by_warp = reinterpret_cast<float*>(shared_memory);
     if (threadIdx.x % 32 == 0) store_vector(total, by_warp + threadIdx.x / 32);
     __syncthreads();  // every warp's total is in place
-    return folded<Function, Warps>(load_one(by_warp + threadIdx.x / Lanes * Warps + threadIdx.x % Warps));
+    return folded<Fold, Warps>(load_one(by_warp + threadIdx.x / Lanes * Warps + threadIdx.x % Warps));
   }
 }
 
@@ -122,15 +119,16 @@ CUTE_DEVICE void rowwise(RowArguments<Element, Output> const& args) {
 
   float factor = 1;
   if constexpr (Function::Folds) {
+    using Fold = typename Function::Fold;
     float total = 0;
     for (int span = 0; span < spans; ++span) {
       if constexpr (Config::Long) tXrX.load(input + span * Span, cols - span * Span);
       CUTE_UNROLL
       for (int i = 0; i < Part::Count * Width; ++i) {
-        total = Function::fold(total, Function::term(tXrX(i / Width, i % Width)));
+        total = Fold{}(total, Function::term(tXrX(i / Width, i % Width)));
       }
     }
-    factor = Function::factor(folded<Function, Lanes>(total), args, own == 0 && cols > 0 ? args.scales + row : nullptr);
+    factor = Function::factor(folded<Fold, Lanes>(total), args, own == 0 && cols > 0 ? args.scales + row : nullptr);
   }
 
   for (int span = 0; span < spans; ++span) {

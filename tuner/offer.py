@@ -73,7 +73,7 @@ def _families(name: str | None, problem: Problem, space: Space) -> list[Family[A
     """Those that have every option that the user has set."""
     asked = [family_named(name)] if name else families_for(problem)
     if asked[0] not in families_for(problem):
-        raise UsageError(f"the family {name} needs --op {asked[0].op}")
+        raise UsageError(f"the family {name} does not serve --op {problem.op}; it is for --op {asked[0].op}")
     lacking = {family.name: [field for field in space.pinned if field not in family.options] for family in asked}
     if all(lacking.values()):
         raise UsageError(

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from cute_gemm.families.hopper import on_hopper
 from cute_gemm.families.hopper.config import ARRANGEMENTS, HopperConfig
-from cute_gemm.families.hopper.estimate import Numbers, Traits, estimates_us, paced
+from cute_gemm.families.hopper.estimate import Numbers, Pace, Traits, estimates_us
 from cute_gemm.families.hopper.field import Variant
 from cute_gemm.families.hopper.source import source as dense_source
 from cute_gemm.families.hopper.stock import stock_configs
@@ -24,10 +24,7 @@ WHOLE_K = """
 SPLIT_K = """
 16x64x256_single_swapped_s5
 """
-# A warpgroup's clocks in a K tile.
-K_TILE_CLOCKS = 150.0
-PROMOTION_CLOCKS = 0.3  # for each column of an MMA
-MMA_SHARE = 0.8  # of its own MMAs' time
+PACE = Pace(111, 10.3, 1.15, 1.03)
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,11 @@ class Fp8Config(HopperConfig):
     example: ClassVar[str] = "fp8_256x128x128_cooperative_s4_B3M3S3_c1x2x1_k1_b8_pdl0"
     fusion: ClassVar[str] = FP8
     template: ClassVar[str] = "fp8.cuh"
-    feed: ClassVar[str] = "PromotingFeed"
+    may_defer: ClassVar[bool] = False
+
+    @property
+    def feed(self) -> str:
+        return "PromotingFeed"
 
     def packing(self, operand: str) -> int:
         return 2
@@ -66,8 +67,7 @@ def _estimates_us(
     kernel: Traits, cluster: Numbers, split: Numbers, warms: Numbers, m: Numbers, problem: Problem, gpu: Gpu
 ) -> Numbers:
     """As for 16-bit operands of half the depth."""
-    own = K_TILE_CLOCKS + PROMOTION_CLOCKS * kernel.mmas / kernel.sharers * kernel.width
-    halved = paced(kernel._replace(k=kernel.k // 2), own, MMA_SHARE)
+    halved = PACE.of(kernel._replace(k=kernel.k // 2))
     return estimates_us(halved, cluster, split, warms, m, replace(problem.dense, k=problem.k // 2), gpu)
 
 

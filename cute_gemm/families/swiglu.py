@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from cute_gemm.families.hopper import on_hopper
 from cute_gemm.families.hopper.config import ARRANGEMENTS, HopperConfig
-from cute_gemm.families.hopper.estimate import Numbers, Traits, estimates_us
+from cute_gemm.families.hopper.estimate import estimates_us
 from cute_gemm.families.hopper.field import Variant
 from cute_gemm.families.hopper.stock import stock_configs
-from cute_gemm.problem import SWIGLU, Form, Problem
+from cute_gemm.problem import SWIGLU, Form
 from cute_gemm.runtime.gpu import Gpu
 
 # What untuned calls choose from.
@@ -32,12 +32,5 @@ class SwigluConfig(HopperConfig):
         return super().rejection(form, gpu)
 
 
-def _estimates_us(
-    kernel: Traits, cluster: Numbers, split: Numbers, warms: Numbers, m: Numbers, problem: Problem, gpu: Gpu
-) -> Numbers:
-    """As for a dense tile of twice the width."""
-    return estimates_us(kernel._replace(n=2 * kernel.n), cluster, split, warms, m, problem.dense, gpu)
-
-
-GATED = Variant(SwigluConfig, tuple(ARRANGEMENTS), _estimates_us)
+GATED = Variant(SwigluConfig, tuple(ARRANGEMENTS), estimates_us)
 SWIGLU_FAMILY = on_hopper(GATED, stock_configs(GATED, STOCK), op=SWIGLU)

@@ -28,7 +28,7 @@ def linear(input: Tensor, weight: Weight, bias: Tensor | None = None, *, config:
     """
     packed = _packed(weight)
     if torch.is_autocast_enabled():
-        input, bias = autocast(input), None if bias is None else autocast(bias)
+        input, bias = autocast(input, bias)
     if not (needs_gradient(input, bias) or watched(input, bias)):
         return eager.linear(input, packed, bias, config_name(config))
     refuse_forward_mode()

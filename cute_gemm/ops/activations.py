@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cute_gemm.errors import UsageError
 from cute_gemm.ops import reference
-from cute_gemm.ops.checks import linear_shape
+from cute_gemm.ops.checks import result_shape
 from cute_gemm.ops.eager import prepare
 from cute_gemm.ops.fused import Fused, Launch
 from cute_gemm.ops.geometry import call_of
@@ -24,8 +24,7 @@ def check_activation(activation: object, weight: Tensor, bias: Tensor | None) ->
 
 
 def _new_result(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str, config: str | None) -> Tensor:
-    check_activation(activation, weight, bias)
-    shape = linear_shape(input, weight, bias)
+    shape = result_shape(input, weight.t(), bias)
     return input.new_empty((*shape[:-1], shape[-1] // 2) if activation == SWIGLU else shape)
 
 
@@ -37,11 +36,16 @@ def _plan(
     if activation == SWIGLU:  # the gate's geometry, which the up projection's continues
         n = len(weight)
         call = call_of(input, weight[: n // 2].t(), out, None if bias is None else bias[: n // 2], scaled=False)
-        if call is None or call.batch != (1, 1):
+        if call is None or call.batch != (1, 1) or weight.stride(0) == 0:
             return None
         call = replace(call, b=replace(call.b, rows=n), addend=call.addend and replace(call.addend, cols=n))
     elif (call := call_of(input, weight.t(), out, bias, scaled=False)) is None:
-        return None
+        if bias is None or bias.ndim < 2 or bias.shape == out.shape:
+            return None
+        # No copy of the bias as it is would leave fewer batch dimensions.
+        return lambda out, input, weight, bias, *rest: activated_linear(
+            input, weight, bias.expand(out.shape), *rest, out=out
+        )
     device = input.get_device()
     gemm = prepare(replace(call, fusion=activation), config, device)
 

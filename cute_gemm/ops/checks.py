@@ -25,10 +25,9 @@ def result_shape(input: Tensor, other: Tensor, addend: Tensor | None) -> tuple[i
     return shape
 
 
-def linear_shape(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
+def check_weight(weight: Tensor) -> None:
     if weight.ndim > 2:
         raise UsageError(f"weight must be (N, K) or (K,), not {tuple(weight.shape)}")
-    return result_shape(input, weight.t(), bias)
 
 
 def check_tensors(**arguments: object) -> None:

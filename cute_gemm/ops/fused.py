@@ -1,7 +1,7 @@
 """What the fused functions have in common: a torch operator, and a quick way past it for eager calls."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -41,6 +41,8 @@ class Fused:
         library.impl(self._name, new_result, "Meta")
         if backward:
             _register_backward(self.operator, backward)
+        else:  # for vmap and for exported graphs, where no call shows that a gradient is needed
+            torch.library.register_autograd(self.operator, self._refuse_gradient, lib=library)
 
     def __call__(self, *arguments: Any, out: Tensor | None = None) -> Any:
         tensors = [each for each in arguments if isinstance(each, Tensor)]
@@ -48,8 +50,11 @@ class Fused:
         if not (gradient or watched(*tensors, out)):
             return self._run(arguments, out)
         if gradient and not self._differentiable and out is None:
-            raise UsageError(f"{self._name} has no backward pass; detach its operands, or call under torch.no_grad()")
+            self._refuse_gradient()
         return through_dispatcher(self.operator, arguments, out, gradient)
+
+    def _refuse_gradient(self, *_: object) -> NoReturn:
+        raise UsageError(f"{self._name} has no backward pass; detach its operands, or call under torch.no_grad()")
 
     def _run(self, arguments: Sequence[Any], out: Tensor | None) -> Any:
         key: Any = (self, out is None, *[

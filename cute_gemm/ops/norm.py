@@ -1,15 +1,17 @@
 """`rms_norm`, alone and inside a product."""
 
 from dataclasses import replace
+from numbers import Real
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cute_gemm.call import View
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.gemm import Single
-from cute_gemm.ops.checks import check_alike, check_tensors, linear_shape
+from cute_gemm.ops.checks import check_alike, check_tensors, check_weight, result_shape
 from cute_gemm.ops.eager import prepare
 from cute_gemm.ops.fused import Fused, Launch
 from cute_gemm.ops.geometry import call_of, rows_of
@@ -25,7 +27,7 @@ def rms_norm(input: Tensor, weight: Tensor, eps: float = 1e-6, *, out: Tensor | 
     """`F.rms_norm` over the last dimension, in fp32 and rounded once. `out` may be `input` itself."""
     check_tensors(input=input, weight=weight)
     if out is None and torch.is_autocast_enabled():
-        input, weight = autocast(input), autocast(weight)
+        input, weight = autocast(input, weight)
     result: Tensor = normalized(input, weight, _checked(eps), out=out)
     return result
 
@@ -44,13 +46,13 @@ def rms_norm_linear(
     if out is None and needs_gradient(input, norm_weight, weight):  # the backward pass needs the normalised input
         return linear(rms_norm(input, norm_weight, eps), weight)
     if out is None and torch.is_autocast_enabled():
-        input, norm_weight, weight = autocast(input), autocast(norm_weight), autocast(weight)
+        input, norm_weight, weight = autocast(input, norm_weight, weight)
     result: Tensor = normalized_linear(input, norm_weight, weight, _checked(eps), config_name(config), out=out)
     return result
 
 
 def _checked(eps: float) -> float:
-    if not isinstance(eps, (int, float)) or not eps >= 0:
+    if not isinstance(eps, (float, Real)) or not eps >= 0:
         raise UsageError(f"eps must be a number from 0 up, not {eps!r}")
     return float(eps)
 
@@ -80,17 +82,16 @@ def _plan_norm(out: Tensor, input: Tensor, weight: Tensor, eps: float) -> Launch
     return run
 
 
-def _backward(grad: Tensor, input: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    wide, grad = input.float(), grad.float()
-    factor = torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)
-    unit, weighted = wide * factor, grad * weight
-    grad_input = factor * (weighted - unit * (weighted * unit).mean(-1, keepdim=True))
-    return grad_input.to(input.dtype), (grad * unit).sum_to_size(weight.shape).to(weight.dtype)
+def _backward(grad: Tensor, input: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, ...]:
+    """torch's own, which needs its own forward pass first."""
+    differentiated = torch.func.vjp(lambda x, w: functional.rms_norm(x, w.shape, w, eps), input, weight)
+    return tuple(differentiated[1](grad))
 
 
 def _new_product(input: Tensor, norm_weight: Tensor, weight: Tensor, eps: float, config: str | None) -> Tensor:
     _check_norm(input, norm_weight)
-    return input.new_empty(linear_shape(input, weight, None))
+    check_weight(weight)
+    return input.new_empty(result_shape(input, weight.t(), None))
 
 
 def _plan_product(
@@ -101,7 +102,7 @@ def _plan_product(
     call = call_of(input, weight.t(), out, None, scaled=False)
     if call is None or call.batch != (1, 1) or (k > 1 and (input.stride(-1), norm_weight.stride(0)) != (1, 1)):
         return None
-    weights = View(1, k, 0, 1, starts_aligned=starts_aligned(norm_weight))
+    weights = View.for_all_rows(k, starts_aligned(norm_weight))
     device = input.get_device()
     gemm = prepare(replace(call, fusion=NORM, norm_weights=weights), config, device)
 

@@ -1,5 +1,7 @@
 """`matmul`, `addmm` and `linear`, with torch's meaning."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,8 @@ from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
 from cute_gemm.ops.activations import activated_linear, check_activation
-from cute_gemm.ops.reference import ACTIVATIONS
+from cute_gemm.ops.checks import check_weight
+from cute_gemm.ops.reference import activate
 from cute_gemm.ops.watchers import needs_gradient, through_dispatcher, watched
 
 
@@ -37,19 +40,18 @@ def linear(
     out: Tensor | None = None,
     config: str | Config | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.linear`: activation(input @ weight.T + bias), rounded once.
+    """`torch.nn.functional.linear`: activation(input @ weight.T + bias), with sums in fp32.
 
     `activation` is "relu", "gelu", "silu" or "swiglu". The last takes the first half of the weight's rows as the gate.
     """
-    if weight.ndim > 2:
-        raise UsageError(f"weight must be (N, K) or (K,), not {tuple(weight.shape)}")
+    check_weight(weight)
     if activation is None:
         return _product(input, weight, bias, 1, 1, config, out, True)
+    check_activation(activation, weight, bias)
     if out is None and needs_gradient(input, weight, bias):  # the backward pass needs what the activation is given
-        check_activation(activation, weight, bias)
-        return ACTIVATIONS[activation](linear(input, weight, bias))
+        return activate(linear(input, weight, bias), activation)
     if out is None and torch.is_autocast_enabled():
-        input, weight, bias = autocast(input), autocast(weight), None if bias is None else autocast(bias)
+        input, weight, bias = autocast(input, weight, bias)
     result: Tensor = activated_linear(input, weight, bias, activation, config_name(config), out=out)
     return result
 
@@ -66,7 +68,7 @@ def _product(
 ) -> Tensor:
     """The dispatcher costs more than a launch, so it is skipped where nothing needs to see the call."""
     if out is None and torch.is_autocast_enabled():
-        input, other, addend = autocast(input), autocast(other), None if addend is None else autocast(addend)
+        input, other, addend = autocast(input, other, addend)
     gradient, seen = needs_gradient(input, other, addend, out), watched(input, other, addend, out)
     if not (gradient or seen):
         return eager.product(input, other, addend, alpha, beta, config, out, transposed)
@@ -80,6 +82,9 @@ def config_name(config: str | Config | None) -> str | None:
     return config if config is None or isinstance(config, str) else config.name
 
 
-def autocast(tensor: Tensor) -> Tensor:
-    eligible = tensor.is_cuda and tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype("cuda")) if eligible else tensor
+def autocast(*tensors: Tensor | None) -> list[Any]:
+    def eligible(tensor: Tensor) -> bool:
+        return tensor.is_cuda and tensor.is_floating_point() and tensor.dtype != torch.float64
+
+    dtype = torch.get_autocast_dtype("cuda")
+    return [tensor.to(dtype) if tensor is not None and eligible(tensor) else tensor for tensor in tensors]

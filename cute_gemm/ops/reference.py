@@ -9,23 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cute_gemm.problem import ELEMENTWISE, SWIGLU
+
 if TYPE_CHECKING:
     from cute_gemm.nf4.weight import Weight
 
 E4M3_MAX = 448
-
-
-def _swiglu(product: Tensor) -> Tensor:
-    gate, up = product.chunk(2, dim=-1)
-    return functional.silu(gate) * up
-
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": functional.relu,
-    "gelu": functional.gelu,
-    "silu": functional.silu,
-    "swiglu": _swiglu,
-}
+_ELEMENTWISE: dict[str, Callable[[Tensor], Tensor]] = {name: getattr(functional, name) for name in ELEMENTWISE}
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -49,7 +39,15 @@ def linear(
     weight = weight if isinstance(weight, Tensor) else dequantize(weight, input.dtype)
     sums = torch.matmul(input.float(), weight.float().t())
     sums = sums if bias is None else sums + bias
-    return _rounded(sums if activation is None else ACTIVATIONS[activation](sums), input, out)
+    return _rounded(sums if activation is None else activate(sums, activation), input, out)
+
+
+def activate(product: Tensor, activation: str) -> Tensor:
+    """In the product's own type."""
+    if activation == SWIGLU:
+        gate, up = product.unflatten(-1, (2, product.shape[-1] // 2)).unbind(-2)
+        return torch.mul(functional.silu(gate), up)
+    return _ELEMENTWISE[activation](product)
 
 
 def rms_norm(input: Tensor, weight: Tensor, eps: float = 1e-6, *, out: Tensor | None = None) -> Tensor:
@@ -77,7 +75,8 @@ def scaled_matmul(
 
 
 def fft(input: Tensor) -> Tensor:
-    return torch.fft.fft(input.to(torch.complex64)).to(input.dtype)  # type: ignore[no-any-return]
+    wide = input.to(torch.complex64)
+    return (torch.fft.fft(wide) if wide.numel() else wide).to(input.dtype)
 
 
 def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:

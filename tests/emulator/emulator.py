@@ -25,7 +25,10 @@ from tests.host import compile_for_host
 from tests.samples import for_slow_tools
 from tuner.counters.comparison import Counters, compare
 from tuner.counters.ncu import Counted, Profile
-from tuner.measure.check import random_operands
+from tuner.measure.check import new_output, random_operands
+from tuner.measure.fused import FusedWeight
+from tuner.measure.rig import plain_call
+from tuner.measure.weights import Quantized, dense, extra, memory
 
 HERE = Path(__file__).parent
 # Hidden symbols keep each library's machine its own. CUTLASS names GPU intrinsics in templates
@@ -135,13 +138,16 @@ class EmulatedKernel:
         self.config, self.form, self.library, self.copier = config, form, library, copier
 
     def __call__(self, a, b, c, addend=None, alpha=1, beta=1):
-        """`b` may be NF4. Returns its accesses to shared memory."""
-        entries, packed = self.config.entries, isinstance(b, Weight)
-        call = call_of(a, (a.new_empty(b.shape) if packed else b).mT, c, addend, scaled=alpha != 1)
-        call = replace(call, blocksize=b.blocksize) if packed else call
+        """`b` may be any of the tuner's. Returns its accesses to shared memory."""
+        entries, b = self.config.entries, Quantized(b, a.new_empty(b.shape)) if isinstance(b, Weight) else b
+        if isinstance(b, FusedWeight):
+            call = plain_call(a, b, c)
+        else:
+            call = call_of(a, dense(b).mT, c, addend, scaled=alpha != 1)
+            call = replace(call, blocksize=b.weight.blocksize) if isinstance(b, Quantized) else call
         plan = Plan(self.config, self.form, call, RESIDENT_CLUSTERS * entries[0].cluster)
         workspace = torch.full((max(1, plan.workspace_bytes // 2),), torch.nan, dtype=c.dtype)
-        scales, (b, *statistics) = (b.packed.scales(), b.packed[:4]) if packed else (None, [b])
+        scales, (b, *statistics) = extra(b), memory(b)
         plan.bind(*(0 if t is None else t.data_ptr() for t in (a, b, c, addend, workspace)), alpha, beta, scales)
         for mapping in plan.launch.mappings:
             describe(mapping)
@@ -158,7 +164,7 @@ def against_the_model(kernel, problem=None):
     """The wavefronts of the addresses that a run touches, beside the bank model's."""
     problem = problem or Problem(*for_slow_tools(kernel.config, (200, 264, 136)), kernel.form.dtype)
     a, b = random_operands(problem, torch.Generator())
-    trace = kernel(a, b.weight if problem.op == "nf4" else b, a.new_empty(problem.m, problem.n))
+    trace = kernel(a, b, new_output(a, b))
     counted = {}
     for kind, size in np.unique(trace[:, 1:3], axis=0):
         rows = trace[(trace[:, 1] == kind) & (trace[:, 2] == size)]

@@ -244,9 +244,15 @@ struct Wgmma {
 
   using TwoRows = std::array<std::array<float, K>, 2>;  // of the left operand: those of a thread's sums
 
+  using Places = std::array<void*, N / 2 + 1>;  // of the sums, and of one more argument
+  template <class... Sums>
+  static Places places(Sums&... sums) {
+    return {&sums...};
+  }
+
   template <class... Rest>
   static void fma(uint64_t left, uint64_t right, float& first, Rest&&... rest) {
-    start(right, &first, (rest, ...), [=] {
+    start(right, places(first, rest...), (rest, ...), [=] {
       TwoRows a;
       int row = threadIdx.x % 128 / 32 * 16 + machine::lane() / 4;
       for (int i = 0; i < 2; ++i) read_row<Left>(left, row + 8 * i, a[i].data());
@@ -263,18 +269,18 @@ struct Wgmma {
       rows[i / 2 % 2][k] = float(Element::bitcast(uint16_t(pairs[i / 2] >> 16 * (i % 2))));
     }
     machine::meet_warp();
-    start(right, &first, (rest, ...), [a = rows] { return a; });
+    start(right, places(first, rest...), (rest, ...), [a = rows] { return a; });
   }
 
   template <class ReadLeft>
-  static void start(uint64_t right, float* sums, ScaleOut scale, ReadLeft read_left) {
+  static void start(uint64_t right, Places sums, ScaleOut scale, ReadLeft read_left) {
     machine::self().mmas.add([=] {
       TwoRows a = read_left();
       float b[K];
       for (int j = 0; j < N / 4; ++j) {
         read_row<Right>(right, j / 2 * 8 + 2 * (machine::lane() % 4) + j % 2, b);
         for (int i = 0; i < 2; ++i) {
-          float& sum = sums[j / 2 * 4 + 2 * i + j % 2];
+          float& sum = *static_cast<float*>(sums[j / 2 * 4 + 2 * i + j % 2]);
           if (scale == ScaleOut::Zero) sum = 0;
           for (int k = 0; k < K; ++k) sum += a[i][k] * b[k];
         }

@@ -1,10 +1,16 @@
+from typing import get_args
+
 import pytest
 
 from cute_gemm import Problem
+from cute_gemm.call import View
 from cute_gemm.families import FAMILIES, Space
 from cute_gemm.families.hopper.stock import CONFIGS as STOCK
+from cute_gemm.fourier import fft_step
 from cute_gemm.gemm import build
 from cute_gemm.problem import Form
+from cute_gemm.rowwise import Function, rowwise
+from cute_gemm.runtime.cache import compile_cached
 from cute_gemm.runtime.gpu import Gpu
 from tests.samples import BY_FAMILY
 
@@ -22,6 +28,13 @@ def test_every_family_compiles_for_each_architecture_it_claims(family, arch):
         binary = build(config, form, gpu, precompile_headers=True)
         assert f"for '{arch}" in binary.log
         assert binary.spill_bytes == 0, config.name
+
+
+@pytest.mark.parametrize("arch", EVERY)
+def test_so_do_the_kernels_of_no_family(arch):
+    rows = View.contiguous(8, 4096)
+    for step in (fft_step(4096, 8, 4096), *(rowwise(each, "bf16", rows, rows, rows) for each in get_args(Function))):
+        assert compile_cached(step.source, Gpu.typical(arch).target, precompile_headers=True).spill_bytes == 0
 
 
 def spill_bytes(config, form):

@@ -11,6 +11,7 @@ from tests.samples import CLASSIC, SPLIT, TINY
 HALF, BRAIN, E4M3 = torch.float16, torch.bfloat16, torch.float8_e4m3fn
 SWIGLU = "swiglu_128x128x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl2"
 NORM = "norm_128x64x64_pingpong_s3_B3M3S3_c1x2x1_k1_b8_pdl0"
+FEW_ROWS = "norm_32x128x128_single_swapped_s3_B3M3S3_c1x2x1_k1_b8_pdl4"
 FP8 = "fp8_256x128x128_cooperative_s3_B3M3S3_c2x1x1_k1_b8_pdl0"
 # The op, a config, the type, whether C's rows are aligned, and whether the weight is stored transposed.
 KERNELS = [
@@ -20,10 +21,14 @@ KERNELS = [
     ("swiglu", SWIGLU, BRAIN, True, False),
     ("swiglu", "swiglu_64x96x64_pingpong_s3_B3M3S3_c1x2x1_k1_b8_pdl0_warm", HALF, False, True),
     ("swiglu", "swiglu_16x64x128_single_swapped_s3_B3M3S3_c1x1x1_k1_b8_pdl4", HALF, False, False),
+    ("swiglu", "swiglu_128x48x128_pingpong_s2_B3M3S3_c2x1x1_k1_b8_pdl0", BRAIN, True, False),
+    ("swiglu", "swiglu_64x64x32_cooperative_s3_B1M3S3_c1x1x1_k1_b8", BRAIN, True, True),
     ("swiglu", TINY, HALF, False, False),
     ("rms_norm_linear", NORM, HALF, True, False),
     ("rms_norm_linear", "norm_192x96x128_cooperative_s2_B2M3S3_c2x1x1_k1_b8_pdl2", BRAIN, False, True),
     ("rms_norm_linear", "norm_128x256x64_cooperative_s4_B3M3S3_c1x1x1_k1_b8_pdl0", BRAIN, True, False),
+    ("rms_norm_linear", FEW_ROWS, HALF, True, False),
+    ("rms_norm_linear", "norm_16x64x256_single_swapped_s2_B2M3S3_c1x1x1_k1_b8_pdl0", BRAIN, False, True),
     ("fp8", FP8, BRAIN, True, False),
     ("fp8", "fp8_16x64x512_single_swapped_s3_B3M3S3_c1x1x2_k4_b8_pdl4", HALF, False, False),
     ("fp8", "fp8_64x96x256_cooperative_s2_B2M3S3_c1x2x1_k1_b8_pdl0_warm", HALF, False, False),

@@ -12,6 +12,7 @@ from cute_gemm.runtime.gpu import Gpu
 from tests.fused.samples import (
     BRAIN,
     E4M3,
+    FEW_ROWS,
     FP8,
     HALF,
     KERNELS,
@@ -72,7 +73,7 @@ def test_an_activation_is_right_for_every_fp16_value(device, activation):
     assert_rounded_once(found.cpu()[known], exact)
 
 
-@pytest.mark.parametrize("config", [NORM, TINY])
+@pytest.mark.parametrize("config", [NORM, FEW_ROWS, TINY])
 def test_large_fp16_values_do_not_overflow_inside_the_norm(device, config):
     input, norm_weight = 6e4 * (2 * torch.rand(70, 200) - 1), 30 * torch.randn(200)
     operands = [tensor.half() for tensor in (input, norm_weight, torch.randn(24, 200) / 14)]
@@ -92,7 +93,7 @@ def test_the_norm_of_a_row_of_zeros_is_zero_and_a_nan_stays_in_its_row(device):
     assert other.isfinite().all()
 
 
-@pytest.mark.parametrize("config", [NORM, TINY])
+@pytest.mark.parametrize("config", [NORM, FEW_ROWS, TINY])
 def test_eps_is_each_calls_own(device, config):
     operands = operands_of("rms_norm_linear", 3, 8, 200, HALF)
     for eps in (1e-6, 50.0):
@@ -106,6 +107,29 @@ def test_leading_dimensions_and_views_count_as_rows(device):
         cube = rows.to(device).view(2, 3, 4, 80)
         for input in (cube, cube[0, 0, 0], cube[:, :2, :3], cube.transpose(0, 2), cube.mT.contiguous().mT):
             assert_rounded_once(ours(op, input, *on(device, rest), config=name), exactly(op, input, *rest))
+
+
+def test_an_expanded_weight_is_both_gate_and_up_projection(device):
+    input, weight, bias = on(device, operands_of("swiglu", 4, 8, 64, BRAIN))
+    operands = input, weight[:1].expand(16, 64), bias
+    assert_rounded_once(ours("swiglu", *operands, config=SWIGLU), exactly("swiglu", *operands))
+
+
+def test_a_bias_may_broadcast_over_alternate_dimensions(device):
+    input, weight, bias = on(device, operands_of("relu", 24, 8, 64, HALF))
+    operands = input.view(2, 3, 2, 2, 64), weight, torch.stack([bias * i for i in range(4)]).view(2, 1, 2, 1, 8)
+    exact = (operands[0].double() @ weight.double().T + operands[2]).relu().cpu()
+    assert_rounded_once(ours("relu", *operands, config=TINY), exact)
+
+
+@pytest.mark.parametrize(("size", "outlier"), [(1e-2, 3), (1, 300), (1e-3, 0.1)])
+def test_in_fp16_the_norm_keeps_its_precision_within_the_documented_range(device, size, outlier):
+    """A typical element times a typical weight is 2e-4 of the largest weight or more."""
+    norm_weight, weight = 0.05 + torch.rand(256) / 20, torch.randn(24, 256)
+    norm_weight[7], weight[:, 7] = outlier, 0
+    operands = [tensor.half() for tensor in (size * torch.randn(9, 256), norm_weight, weight)]
+    found, exact = cute_gemm.rms_norm_linear(*on(device, operands), config=NORM), exactly("rms_norm_linear", *operands)
+    assert (found.cpu() - exact).norm() < 2**-11 * exact.norm()
 
 
 def test_out_may_be_a_view_but_may_not_overlap_an_operand(device):

@@ -9,8 +9,10 @@ from torch.nn import functional
 
 import cute_gemm
 from cute_gemm import reference
+from cute_gemm.call import View
 from cute_gemm.errors import UsageError
 from cute_gemm.ops import activations, fourier, fp8, norm
+from cute_gemm.rowwise import rowwise
 from tests.fused.samples import BRAIN, E4M3, FP8, HALF, NORM, SWIGLU, operands_of
 from tests.samples import TINY
 
@@ -144,6 +146,20 @@ def test_autocast_casts_as_for_linear():
     with torch.autocast("cuda", BRAIN):
         found = layer(input.float(), norm_weight.float(), weight, bias.float())
     assert torch.equal(found, layer(*operands))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_a_gradient_that_no_call_could_see_coming_is_refused_and_not_dropped(device):
+    input, weight = normal(2, 4, 64, device=device).requires_grad_(), normal(16, 64, device=device)
+    result = torch.vmap(lambda rows: cute_gemm.linear(rows, weight, activation="relu", config=TINY))(input)
+    with pytest.raises(UsageError, match="has no backward pass"):
+        result.sum().backward()
+
+
+def test_a_row_too_long_to_count_is_refused():
+    row = View.contiguous(1, 2**31 + 8)
+    with pytest.raises(UsageError, match="a row may have"):
+        rowwise("Quantize", "fp16", row, None, row)
 
 
 def meta(*shape, dtype=HALF, **options):

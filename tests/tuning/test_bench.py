@@ -10,6 +10,7 @@ from rich.progress import Progress
 from cute_gemm import Problem
 from cute_gemm.errors import CudaError
 from cute_gemm.families import default_config
+from cute_gemm.problem import FUSIONS
 from cute_gemm.runtime.driver import read_gpu
 from tests.tuning.fakes import GPU, FakeBuilder
 from tuner.__main__ import main
@@ -127,7 +128,7 @@ class FakeCard:
         self.races.append((problem, [built.config for built in builds], compiled))
         times = {"latency": Timing(10, 0.2), "cublas": Timing(40, 0.1), "compiled": compiled}
         times["rival_as_given"] = compiled and Timing(12, 0.1)
-        return [replace(built.trial, status=Status.OK, error=1e-3, **times) for built in builds]
+        return [replace(built.trial, status=Status.OK, error=1e-3, cublas_error=2e-3, **times) for built in builds]
 
     def run(self, function, name, *_, timeout):
         if isinstance(name, Problem):
@@ -188,6 +189,16 @@ def test_nf4_cases_face_bitsandbytes_and_each_weight_is_dequantised_once(card, t
     ]
     assert main([*command, "1x24x64"]) == 1
     assert "Dequantising failed: it differs" in capsys.readouterr().out
+
+
+def test_fused_cases_are_judged_against_the_faster_of_eager_torch_and_the_compiler(card, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("tuner.quick.other_launches", lambda *_: [])
+    card.model = Figures("", [], [Race("64x512", Timing(2, 0), Timing(3, 0), Timing(1, 0), items=64)])
+    assert main(["bench", "fused", "--trials", "1", "--out", str(tmp_path)]) == 0
+    assert {problem.op for problem in card.enlisted} == set(FUSIONS)
+    assert "swiglu has 0.80x (worst 0.80x) the speed of torch, and untuned 0.80x" in capsys.readouterr().out
+    text = (tmp_path / "sm-90-bench-fused-bf16" / "report.md").read_text()
+    assert all(part in text for part in ("# Against torch", "0.80x, **a loss**", " 50% ", " 31.25 ", "bench fused --d"))
 
 
 def test_a_case_with_no_search_times_only_the_cost_models_choice_once():

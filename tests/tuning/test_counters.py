@@ -9,6 +9,7 @@ import pytest
 import tuner
 from cute_gemm import Problem
 from cute_gemm.runtime.profiler import find_tool
+from tests.fused.samples import FEW_ROWS, NORM
 from tests.nf4.samples import GEMV, WGMMA
 from tests.samples import HOPPER_NAMES, LARGE, SPLIT, TINY, runnable
 from tests.tuning.fakes import GPU, FakeGpu, sweep
@@ -124,8 +125,9 @@ def test_the_model_equals_live_counts(tmp_path):
     [
         ([LARGE, HOPPER_NAMES[11], SPLIT, TINY], Problem(300, 264, 200), 5),
         ([GEMV, GEMV.replace("B3M3S3", "none"), WGMMA], Problem(8, 256, 2048, op="nf4"), 10),
+        ([NORM, FEW_ROWS], Problem(300, 256, 512, "bf16", op="rms_norm_linear"), 7),
     ],
-    ids=["matmul", "nf4"],
+    ids=["matmul", "nf4", "norm"],
 )
 def test_the_model_equals_live_counts_in_the_other_families(names, problem, count):
     names = [runnable(name, problem.form).name for name in names]

@@ -41,10 +41,10 @@ def fused_with_bound(a: Tensor, weight: FusedWeight, accumulator: str) -> tuple[
         worst = {NORM: torch.finfo(weight.dtype).eps / 2, FP8: FP8_PRECISION * sqrt(FP8_RUN)}[weight.op]
         return sums, bound + DEVIATIONS * worst * torch.matmul(a.square(), b.square().mT).sqrt()
 
-    exact = reference.ACTIVATIONS[weight.op](sums)
+    exact = reference.activate(sums, weight.op)
     if weight.op == SWIGLU:
         (gate, up), (gate_bound, up_bound) = sums.chunk(2, -1), bound.chunk(2, -1)
-        gate = reference.ACTIVATIONS["silu"](gate)
+        gate = reference.activate(gate, "silu")
         gate_bound = STEEPEST * gate_bound + _rounding(gate, weight.dtype)
         bound = gate_bound * (up.abs() + up_bound) + gate.abs() * up_bound
     else:

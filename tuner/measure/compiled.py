@@ -1,5 +1,6 @@
 """torch's own products as contenders. `torch.compile`'s is also a script, whose time the tuner's is compared with."""
 
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stderr
@@ -21,6 +22,7 @@ def in_torch(a: Tensor, b: Any) -> Tensor:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """It compiles on its first call."""
     torch.compiler.reset()  # past a few shapes of one function, Dynamo compiles no more
+    logging.getLogger("torch._inductor.select_algorithm").disabled = True  # it logs trials that do not fit as errors
     optimized = torch.compile(function, mode=COMPILE_MODE, dynamic=False, fullgraph=True)
 
     def quietly(*arguments: object) -> Any:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cute_gemm import reference
 from cute_gemm.plan import Extra, Fp8Scales, Norm
-from cute_gemm.problem import FP8, NORM, SWIGLU
+from cute_gemm.problem import FP8, FP8_VECTOR, NORM, SWIGLU
 
 EPS = 1e-6
 
@@ -19,22 +19,25 @@ class FusedWeight:
     dense: Tensor
     vectors: tuple[Tensor, ...]  # the norm's weights, or the scales of A and B as (M, 1) and (1, N)
     dtype: torch.dtype  # of C
+    padded: tuple[Tensor, ...] = ()  # an FP8 B and its scales, with the N that torch needs: a multiple of 16
 
     @classmethod
     def with_input(cls, op: str, a: Tensor, b: Tensor, generator: torch.Generator) -> tuple[Tensor, "FusedWeight"]:
         """From operands of unit variance. Rows get sizes of their own, so that one row's factor fits no other."""
+        dtype, k = a.dtype, a.shape[-1]
 
         def sizes(*shape: int) -> Tensor:
-            return a.new_empty(shape).uniform_(0.5, 2, generator=generator)
+            return a.new_empty(shape, dtype=dtype).uniform_(0.5, 2, generator=generator)
 
-        dtype, k = a.dtype, a.shape[-1]
         b.mul_(k**-0.5)  # the sums then lie where an activation bends
         if op == NORM:
             return a.mul_(sizes(len(a), 1)), cls(op, b, (sizes(k),), dtype)
         if op != FP8:
             return a, cls(op, b, (), dtype)
-        (a, scale_a), (b, scale_b) = (reference.quantize_rowwise(t * sizes(len(t), 1)) for t in (a, b))
-        return a, cls(op, b, (scale_a.view(-1, 1), scale_b.view(1, -1)), dtype)
+        n = len(b)
+        a, scale_a = reference.quantize_rowwise(a * sizes(len(a), 1))
+        b, scale_b = reference.quantize_rowwise(functional.pad(b * sizes(n, 1), (0, 0, 0, -n % FP8_VECTOR)))
+        return a, cls(op, b[:n], (scale_a[:, None], scale_b[None, :n]), dtype, (b.t(), scale_b[None]))
 
     @property
     def cols(self) -> int:
@@ -47,10 +50,11 @@ class FusedWeight:
     def in_torch(self, a: Tensor) -> Tensor:
         """As a user of torch would write it."""
         if self.op == FP8:
-            return torch._scaled_mm(a, self.dense.t(), self.vectors[0], self.vectors[1], out_dtype=self.dtype)
+            b, scale_b = self.padded
+            return torch._scaled_mm(a, b, self.vectors[0], scale_b, out_dtype=self.dtype)[:, : len(self.dense)]
         if self.op == NORM:
             return functional.linear(functional.rms_norm(a, a.shape[-1:], self.vectors[0], EPS), self.dense)
-        return reference.ACTIVATIONS[self.op](torch.matmul(a, self.dense.mT))
+        return reference.activate(torch.matmul(a, self.dense.mT), self.op)
 
     def wide_operands(self, a: Tensor) -> tuple[Tensor, Tensor]:
         """In fp32, such that their product is the result but for any activation."""

@@ -29,13 +29,13 @@ def product_of(gemm: Gemm) -> Product:
 
     def product(a: Tensor, b: Right, c: Tensor) -> None:
         if (strides := c.stride()) not in by_strides:
-            by_strides[strides] = Prepared(gemm, _plain_call(a, b, c))
+            by_strides[strides] = Prepared(gemm, plain_call(a, b, c))
         launch(by_strides[strides], a.data_ptr(), memory(b)[0].data_ptr(), c, 0, gemm.device, 1, 1, extra(b))
 
     return product
 
 
-def _plain_call(a: Tensor, b: Right, c: Tensor) -> Call:
+def plain_call(a: Tensor, b: Right, c: Tensor) -> Call:
     items = len(c) if c.ndim == 3 else 1
 
     def view(tensor: Tensor) -> View:
@@ -44,7 +44,7 @@ def _plain_call(a: Tensor, b: Right, c: Tensor) -> Call:
 
     call = Call(DTYPE_NAMES[c.dtype], view(a), view(dense(b)), view(c), (items, 1))
     if isinstance(b, FusedWeight):
-        return replace(call, fusion=b.op, norm_weights=View(1, a.shape[-1], 0, 1) if b.op == NORM else None)
+        return replace(call, fusion=b.op, norm_weights=View.for_all_rows(a.shape[-1]) if b.op == NORM else None)
     return call if isinstance(b, Tensor) else replace(call, blocksize=b.weight.blocksize)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from statistics import geometric_mean
 
+from tuner.names import peer_name
 from tuner.report.markdown import code, counted, listing, save_csv, save_report, speed_text, table, time_text
 from tuner.summary import Outcome, Summary
 
@@ -13,7 +14,8 @@ def standing(summary: Summary) -> str:
     counts = Counter(outcome.status for outcome in summary.outcomes)
     text = f"{counted(counts.total(), 'shape')}: {listing([f'{count} {status}' for status, count in counts.items()])}."
     if ratios := summary.table["ratio"].dropna().tolist():
-        text += f" {geometric_mean(ratios):.2f}x the speed of cuBLAS, as a geometric mean."
+        peer = peer_name(summary.outcomes[0].row.problem)
+        text += f" {geometric_mean(ratios):.2f}x the speed of {peer}, as a geometric mean."
         text += f" The worst is at {min(ratios):.2f}x."
     return text
 
@@ -43,6 +45,6 @@ def _row(outcome: Outcome) -> dict[str, object]:
     return cells | {
         "Speed": speed_text(best.cublas.median / best.timing.median, best.timing.verdict(best.cublas)),
         "Ours, µs (spread)": time_text(best.timing.median, best.timing.spread),
-        "cuBLAS, µs (spread)": time_text(best.cublas.median, best.cublas.spread),
+        f"{peer_name(row.problem)}, µs (spread)": time_text(best.cublas.median, best.cublas.spread),
         "Config": code(best.config),
     }

@@ -53,8 +53,7 @@ class HopperConfig:
     # What the other families on hopper.cuh change.
     fusion: ClassVar[str] = ""  # the only one that it serves
     template: ClassVar[str] = "hopper.cuh"
-    feed: ClassVar[str] = "SharedFeed"
-    in_registers: ClassVar[str] = ""  # the operand that reaches wgmma through them
+    may_defer: ClassVar[bool] = True  # it gains nothing where a feed keeps the consumers busy
     planes: ClassVar[int] = 1  # of B, each with sums of its own
     helpers: ClassVar[int] = 0  # warps that fill the ring beside the two producers
 
@@ -158,6 +157,16 @@ class HopperConfig:
         return self.share[0] // WGMMA_ROWS
 
     @property
+    def joined(self) -> int:
+        """The planes that one wgmma takes together, which saves reading the left operand again."""
+        whole = not self.swapped and self.share[1] == self.tile[1] and self.planes * self.tile[1] <= MAX_BOX
+        return self.planes if whole else 1
+
+    @property
+    def mma_width(self) -> int:
+        return self.joined * self.share[1]
+
+    @property
     def outputs(self) -> int:
         """A consumer thread's elements of C."""
         return self.tile[0] * self.tile[1] // (WARPGROUP * self.sharers)
@@ -199,7 +208,17 @@ class HopperConfig:
     def defers(self) -> bool:
         """Whether a tile waits in registers, to be stored under the next one's MMAs. Ping-pong overlaps already."""
         fits = self.sums + self.outputs // 2 + self.other_registers <= self.register_limit
-        return self.split == 1 and self.schedule != "pingpong" and self.sums > 64 and fits
+        return self.may_defer and self.split == 1 and self.schedule != "pingpong" and self.sums > 64 and fits
+
+    @property
+    def feed(self) -> str:
+        """The template that takes a slot to wgmma."""
+        return "SharedFeed"
+
+    @property
+    def in_registers(self) -> str:
+        """The operand, if any, that wgmma takes from them."""
+        return ""
 
     def packing(self, operand: str) -> int:
         """The values in one of an operand's 16-bit elements."""

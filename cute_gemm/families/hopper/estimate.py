@@ -73,9 +73,11 @@ class Traits(NamedTuple):
     m: Numbers
     n: Numbers
     k: Numbers
+    planes: Numbers
     stages: Numbers
     mmas: Numbers  # a K tile
     width: Numbers  # of one
+    swapped: Numbers
     lone: Numbers
     sharers: Numbers
     least: Numbers  # clocks a K tile
@@ -96,9 +98,11 @@ class Traits(NamedTuple):
             m,
             n,
             k,
+            config.planes,
             config.stages,
-            mmas=config.sharers * config.planes * config.atoms * k // config.packing("A") // WGMMA_K,
-            width=config.share[1],
+            mmas=config.sharers * config.planes // config.joined * config.atoms * k // config.packing("A") // WGMMA_K,
+            width=config.mma_width,
+            swapped=config.swapped,
             lone=config.consumers == 1,
             sharers=config.sharers,
             least=K_TILE_CLOCKS,
@@ -111,6 +115,23 @@ class Traits(NamedTuple):
             one_buffer=config.store_buffers == 1 < config.atoms * config.boxes_across,
             unaligned_clocks=UNALIGNED_CLOCKS[config.store(form)] * (config.split == 1),
             small=config.expected_blocks(gpu) > 1,
+        )
+
+
+class Pace(NamedTuple):
+    """What a feed adds where warpgroups have work of their own between their MMAs."""
+
+    # A warpgroup's clocks in a K tile.
+    k_tile_clocks: Numbers
+    mma_clocks: Numbers  # for each of its MMAs
+    mma_share: Numbers  # of their time
+    tensor_share: Numbers  # of the dense model's MMA time, which includes some waiting too
+
+    def of(self, kernel: Traits) -> Traits:
+        own_mmas = kernel.mmas / kernel.sharers
+        return kernel._replace(
+            mmas=self.tensor_share * kernel.mmas,
+            least=self.k_tile_clocks + own_mmas * (self.mma_clocks + self.mma_share * kernel.width / 2),
         )
 
 
@@ -129,7 +150,7 @@ def estimates_us(
     kernel: Traits, cluster: Numbers, split: Numbers, warms: Numbers, m: Numbers, problem: Problem, gpu: Gpu
 ) -> Numbers:
     """`m` stands in for the problem's."""
-    n, k, (down, across, deep), size = problem.n, problem.k, cluster, prod(cluster)
+    n, k, (down, across, deep), size = problem.cols, problem.k, cluster, prod(cluster)
     clocks_per_us = 1e3 * gpu.clock_ghz * CLOCK
     tiles = tile_counts(kernel, cluster, m, problem)
     blocks, k_tiles = tiles * split, np.ceil(k / (kernel.k * split))
@@ -138,7 +159,7 @@ def estimates_us(
     form = Form(layout=problem.layout)
     a = _loads(form.transposed("A"), m, kernel.m, kernel.span_a, across, kernel.k, k, depth)
     b = _loads(form.transposed("B"), n, kernel.n, kernel.span_b, down, kernel.k, k, depth)
-    issue, fill_bytes, l2_bytes, zero_rows = (of_a + of_b for of_a, of_b in zip(a, b, strict=True))
+    issue, fill_bytes, l2_bytes, zero_rows = (of_a + kernel.planes * of_b for of_a, of_b in zip(a, b, strict=True))
 
     mma = _mma_clocks(kernel) * (1 + BUSY_SLOWDOWN * blocks / waves / gpu.sms)
     store = _store_clocks(kernel, m, n)
@@ -168,7 +189,7 @@ def estimates_us(
     busy_us = overlapped(
         waves * tile_clocks * np.where(paired, PAIRED, 1) / clocks_per_us,
         tiles * l2_bytes / (L2_BYTES_PER_CLOCK * gpu.sms * clocks_per_us),
-        element_us * ((m + n) * k + m * n * (waves - 1) / waves * (1 + WIDE_STORES * kernel.n / 256 + drift)),
+        element_us * ((m + problem.n) * k + m * n * (waves - 1) / waves * (1 + WIDE_STORES * kernel.n / 256 + drift)),
         power=GPU_POWER,
     )
     last_clocks = np.where(split > 1, waves * 4 * kernel.m * kernel.n / SUM_BYTES_PER_CLOCK, LAST_STORE * store)
@@ -184,11 +205,6 @@ def estimates_us(
         + CLUSTER_SUM_US * (deep > 1)
         + (split > deep) * (SLICE_SUM_US + SLICE_US * split / deep)
     )
-
-
-def paced(kernel: Traits, own_clocks: Numbers, share: float) -> Traits:
-    """For a feed whose warpgroups wait for their own MMAs, and have `own_clocks` of other work in each K tile."""
-    return kernel._replace(least=own_clocks + share * kernel.mmas * kernel.width / 2 / kernel.sharers)
 
 
 def _mma_clocks(kernel: Traits) -> Numbers:

@@ -25,6 +25,8 @@ class StorePlan:
 def shared_layout(config: HopperConfig, form: Form, operand: str) -> Layout:
     """(row, k) -> offset, before the swizzle: TMA's boxes one after another, each as wide as the swizzle."""
     (rows, cols), span = config.stored(form, operand), config.load_box(form, operand)[1]
+    if operand == "B":  # a second plane's rows follow the first's
+        rows, cols = (rows, cols * config.planes) if form.transposed("B") else (rows * config.planes, cols)
     down, along = Layout(rows, span), Layout((span, cols // span), (1, rows * span))
     return make_layout(along, down) if form.transposed(operand) else make_layout(down, along)
 
@@ -121,13 +123,7 @@ def _mma_reads(config: HopperConfig, form: Form, operand: str, k_tiles: int) -> 
     eight = along if form.transposed(operand) else down
     cores = Partition(make_layout(eight, step, Layout(2, 0)), joined(groups, steps), VECTOR)
     swizzle = config.load_swizzle(form, operand)
-    # Each warpgroup reads its share, and of the right operand once for each of its MMAs.
-    reads = (
-        k_tiles
-        * config.planes
-        * config.sharers
-        * config.share[side]
-        // config.sides[side]
-        * (config.atoms if side else 1)
-    )
+    # Each warpgroup reads its share once for each MMA that takes it.
+    again = (config.atoms if side else 1) * (config.planes // config.joined if operand == "A" else 1)
+    reads = k_tiles * config.sharers * config.share[side] // config.sides[side] * again
     return SharedAccess(f"{operand} out", "wgmma", cores, swizzle, ELEMENT_BYTES, reads, 16)

@@ -25,7 +25,7 @@ USUAL_WIDTHS = (8, 16, 32, 64, 96, 128, 192, 256)  # CuTe keeps the others in a 
 
 
 def extended_shapes(config: HopperConfig) -> bool:
-    return config.share[1] not in USUAL_WIDTHS
+    return config.mma_width not in USUAL_WIDTHS
 
 
 def major(form: Form, operand: str) -> str:
@@ -33,7 +33,7 @@ def major(form: Form, operand: str) -> str:
 
 
 def wgmma_atom(config: HopperConfig, form: Form) -> str:
-    shape = f"SM90::GMMA::MMA_64x{config.share[1]}"
+    shape = f"SM90::GMMA::MMA_64x{config.mma_width}"
     if form.fusion == FP8:
         return f"{shape}x32_F32E4M3E4M3_SS_TN<>"
     majors = ", ".join(f"SM90::GMMA::Major::{major(form, operand)}" for operand in config.left_and_right)
@@ -57,7 +57,8 @@ struct Config {{
   using Mma = {wgmma_atom(config, form)};
   using Feed = {config.feed}<Config>;
   static constexpr int TileM = {m}, TileN = {n}, TileK = {k};
-  static constexpr int LeftStep = {left_step}, RightStep = {right_step}, Atoms = {config.atoms};
+  static constexpr int LeftStep = {left_step}, RightStep = {right_step};
+  static constexpr int Atoms = {config.atoms}, Joined = {config.joined};
   static constexpr int Threads = {config.threads}, Consumers = {config.consumers}, Helpers = {config.helpers};
   static constexpr int Stages = {config.stages}, SharedBytes = {config.shared_bytes};
   static constexpr int SlotSize = {slot}, TableSize = {table};

@@ -18,9 +18,15 @@ class Nf4Config(HopperConfig):
     family: ClassVar[str] = "nf4"
     example: ClassVar[str] = "nf4_16x128x256_cooperative_swapped_s3_B3M3S3_c1x1x2_k2_b8_pdl4"
     template: ClassVar[str] = "nf4.cuh"
-    feed: ClassVar[str] = "DecodedFeed"
-    in_registers: ClassVar[str] = "B"
     helpers: ClassVar[int] = 2
+
+    @property
+    def feed(self) -> str:
+        return "DecodedFeed"
+
+    @property
+    def in_registers(self) -> str:
+        return "B"
 
     @property
     def table_bytes(self) -> int:
