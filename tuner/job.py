@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cute_gemm.errors import UsageError
 from cute_gemm.problem import Problem
 from tuner import defaults
 from tuner.crew import Crew, parse_devices
@@ -23,6 +24,8 @@ def tune(problem: Problem, *, devices: Devices = None, **options: Any) -> "Resul
 
     `options` are those of `tuner.options.read_options`, such as `quick=True`, `stages=range(3, 6)` or `out="reports"`.
     """
+    if not isinstance(problem, Problem):
+        raise UsageError(f"problem must be a cute_gemm.Problem, such as Problem(4096, 4096, 1024); not {problem!r}")
     with _workshop(devices, options) as workshop:
         order = workshop.accept(problem)
         from tuner.course import run_course

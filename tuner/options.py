@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families.hopper.config import ARRANGEMENTS
@@ -55,10 +56,10 @@ def read_options(
     **choices: Any,
 ) -> Options:
     """`choices` are those of `parse_space`."""
-    if trials is not None and trials < 1:
-        raise UsageError(f"--trials must be 1 or more, not {trials}")
-    if not 0 <= seed < 2**32:
-        raise UsageError(f"--seed must be from 0 to {2**32 - 1}, not {seed}")
+    if trials is not None and not (isinstance(trials, Integral) and trials >= 1):
+        raise UsageError(f"--trials must be 1 or more, not {trials!r}")
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
+        raise UsageError(f"--seed must be from 0 to {2**32 - 1}, not {seed!r}")
     if exhaustive and (quick or trials):
         raise UsageError(f"--exhaustive tries every sensible config, and takes no --{'quick' if quick else 'trials'}")
     if fresh and storage is not None:
@@ -100,7 +101,7 @@ def parse_space(
         raise UsageError(f"accumulator must be {' or '.join(ACCUMULATORS)}, not {accumulator!r}")
     counts = _listed(stages)
     space = Space(
-        stages=parse_stages(",".join(map(str, counts))) if counts else (),
+        stages=parse_stages(",".join(counts)) if counts else (),
         tiles=_each("tile", tile, lambda text: parse_extents(text, "MxNxK")),
         warps=_each("warps", warps, lambda text: parse_extents(text, "MxN")),
         permutations=_each("permutation", permutation, _readable_permutation),
@@ -110,7 +111,7 @@ def parse_space(
         accumulator=accumulator,
         warpgroups=_each("warpgroups", warpgroups, _arrangement),
         clusters=_each("cluster", cluster, lambda text: parse_extents(text, "MxNxK")),
-        splits=_each("split", map(str, _listed(split)), lambda text: parse_extents(text, "N")[0]),
+        splits=_each("split", split, lambda text: parse_extents(text, "N")[0]),
     )
     for chosen in (*space.swizzles, *space.swizzles_b, *space.swizzles_c):
         if chosen and (reason := chosen.vector_rejection(VECTOR)):
@@ -118,8 +119,10 @@ def parse_space(
     return space
 
 
-def _listed(numbers: int | str | Iterable[int | str]) -> list[int | str]:
-    return [numbers] if isinstance(numbers, int | str) else list(numbers)
+def _listed(choices: object) -> list[str]:
+    """One choice or several, each as a user would type it."""
+    several = isinstance(choices, Iterable) and not isinstance(choices, str)
+    return list(map(str, cast(Iterable[object], choices) if several else [choices]))
 
 
 def _arrangement(text: str) -> str:
@@ -129,9 +132,9 @@ def _arrangement(text: str) -> str:
     return spellings[letters]
 
 
-def _each(option: str, texts: Texts, parse: Callable[[str], T]) -> tuple[T, ...]:
+def _each(option: str, texts: object, parse: Callable[[str], T]) -> tuple[T, ...]:
     try:
-        return tuple(dict.fromkeys(map(parse, [texts] if isinstance(texts, str) else texts)))
+        return tuple(dict.fromkeys(map(parse, _listed(texts))))
     except UsageError as error:
         raise UsageError(f"--{option}: {error}") from None
 

@@ -19,7 +19,10 @@ RUN_REGISTERS = 64  # a thread's, for as many runs as fit
 ADDRESS_REGISTERS = 32
 # What untuned calls choose from.
 WHOLE_K = """
-256x128x128_cooperative_s4 128x128x128_cooperative_s6 16x64x256_single_swapped_s5
+128x128x128_cooperative_s6 128x160x128_cooperative_s5 128x192x128_cooperative_s5 192x128x128_cooperative_s5
+256x128x128_cooperative_s4 64x32x256_single_s4 64x32x512_single_s4 64x64x128_single_s6 64x64x256_single_s6
+64x96x128_single_s4 64x96x256_single_s5 64x128x128_single_s4 96x128x128_cooperative_swapped_s7
+8x64x256_single_swapped_s6 16x64x512_single_swapped_s5 32x64x256_single_swapped_s4
 """
 SPLIT_K = """
 16x64x256_single_swapped_s5

@@ -13,7 +13,7 @@ from cute_gemm.runtime.gpu import Gpu
 
 T = TypeVar("T", bound="float | np.ndarray")
 MAX_PREFETCH = 64
-ROWWISE_US = 2.0  # the least that a kernel of rowwise.cuh adds
+ROWWISE_US = 2.5  # the least that a kernel of rowwise.cuh adds
 
 
 def name_parts(name: str, pattern: re.Pattern[str], example: str) -> re.Match[str]:

@@ -13,7 +13,10 @@ from cute_gemm.runtime.gpu import Gpu
 
 # What untuned calls choose from.
 STOCK = """
-128x128x64_cooperative_s4 128x64x64_pingpong_s6 16x64x128_single_swapped_s5
+128x80x64_cooperative_s5 128x112x64_cooperative_s4 256x64x64_cooperative_s4 256x96x64_cooperative_s3
+128x48x64_pingpong_s7 128x64x64_pingpong_s6 128x96x64_pingpong_s5 192x32x64_pingpong_s6 64x8x256_single_s5
+64x16x128_single_s8 64x16x128_single_s4 64x32x128_single_s6 64x48x128_single_s5 64x64x64_single_s4
+16x64x64_single_swapped_s6
 """
 
 

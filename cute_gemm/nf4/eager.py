@@ -12,15 +12,14 @@ from cute_gemm.copies import dequantizing
 from cute_gemm.errors import UsageError
 from cute_gemm.gemm import Single
 from cute_gemm.nf4.packed import Packed
-from cute_gemm.ops.checks import result_shape
+from cute_gemm.ops.checks import check_dtype, result_shape
 from cute_gemm.ops.eager import MAX_ROUTINES, allocator, prepare, remember, routines
 from cute_gemm.ops.geometry import call_of
 from cute_gemm.ops.tensors import DTYPE_NAMES, current_stream, launch
 
 
 def new_dense(weight: Packed, dtype: torch.dtype) -> Tensor:
-    if dtype not in DTYPE_NAMES:
-        raise UsageError(f"weights are dequantised to torch.float16 or torch.bfloat16, not {dtype!r}")
+    check_dtype("dtype", dtype)
     _require_gpu(weight)
     return weight.codes.new_empty((weight.rows, weight.cols), dtype=dtype)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cute_gemm.errors import UsageError
-from cute_gemm.nf4.weight import TABLE_SIZE, QuantizedScales, Weight, block_count, pieces
+from cute_gemm.nf4.weight import TABLE_SIZE, QuantizedScales, Weight, as_weight, block_count, pieces
 from cute_gemm.problem import GROUP
 from cute_gemm.runtime.cache import replaced
 
@@ -22,8 +22,8 @@ HALF = np.dtype("<f2")
 
 def load(path: str | Path, *, group: int = GROUP) -> Weight:
     """On the CPU. The file does not say how many blocks make a `group`, and its length cannot tell."""
-    if group < 1:
-        raise UsageError(f"a group must have at least one block, not {group}")
+    if not isinstance(group, int) or group < 1:
+        raise UsageError(f"a group must have at least one block, not {group!r}")
     with Path(path).open("rb") as file:
         try:
             return _read(file, group)
@@ -33,7 +33,7 @@ def load(path: str | Path, *, group: int = GROUP) -> Weight:
 
 def save(weight: Weight, path: str | Path, *, group: int = GROUP) -> None:
     """Refuses a weight that `load`, given the same `group`, would not give back exactly."""
-    scales = weight.scales
+    scales = as_weight(weight).scales
     if isinstance(scales, Tensor):
         raise UsageError("an NF4 file holds double quantisation only, and this weight has single")
     if scales.group != group:

@@ -3,18 +3,17 @@
 import torch
 from torch import Tensor
 
-from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.nf4 import eager, operators
-from cute_gemm.nf4.packed import Packed
-from cute_gemm.nf4.weight import Weight
+from cute_gemm.nf4.weight import Weight, as_weight
+from cute_gemm.ops.checks import check_tensors
 from cute_gemm.ops.products import autocast, config_name
 from cute_gemm.ops.watchers import needs_gradient, refuse_forward_mode, watched
 
 
 def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     """The dense matrix in fp16 or bf16, equal to bitsandbytes'."""
-    packed = _packed(weight)
+    packed = as_weight(weight).packed
     if watched(packed.codes):
         dense: Tensor = operators.dequantize(dtype, *packed)
         return dense
@@ -26,7 +25,8 @@ def linear(input: Tensor, weight: Weight, bias: Tensor | None = None, *, config:
 
     `config` is a name from a report. Without one, the tuned winner runs, or else the cost model's choice.
     """
-    packed = _packed(weight)
+    packed = as_weight(weight).packed
+    check_tensors(input=input, bias=bias)
     if torch.is_autocast_enabled():
         input, bias = autocast(input, bias)
     if not (needs_gradient(input, bias) or watched(input, bias)):
@@ -34,11 +34,3 @@ def linear(input: Tensor, weight: Weight, bias: Tensor | None = None, *, config:
     refuse_forward_mode()
     result: Tensor = operators.linear(input, bias, config_name(config), *packed)
     return result
-
-
-def _packed(weight: Weight) -> Packed:
-    if not isinstance(weight, Weight):
-        raise UsageError(
-            f"weight must come from nf4.quantize, load or from_bitsandbytes, not be a {type(weight).__name__}"
-        )
-    return weight.packed

@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 
 from cute_gemm.errors import UsageError
 from cute_gemm.nf4.weight import VALUES, QuantizedScales, Weight, block_count, pieces
+from cute_gemm.ops.checks import check_tensors
 from cute_gemm.problem import GROUP
 
 DECADES = 7
@@ -13,6 +14,7 @@ DECADES = 7
 
 def quantize(weight: Tensor, blocksize: int = 64) -> Weight:
     """With double quantisation and fp16 statistics, which is what a file holds."""
+    check_tensors(weight=weight)
     block_count(tuple(weight.shape), blocksize)
     if not weight.is_floating_point():
         raise UsageError(f"only floats can be quantised, not {weight.dtype}")

@@ -137,3 +137,11 @@ def _held(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _require(tensor: Tensor, count: int, what: str) -> None:
     if tensor.shape != (count,):
         raise UsageError(f"this NF4 weight needs {count:,} {what}, and has {tensor.numel():,}")
+
+
+def as_weight(weight: object) -> Weight:
+    if not isinstance(weight, Weight):
+        raise UsageError(
+            f"weight must come from nf4.quantize, load or from_bitsandbytes, not be a {type(weight).__name__}"
+        )
+    return weight

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
+import torch
 from torch import Tensor
 
 from cute_gemm.errors import UsageError
 from cute_gemm.ops.tensors import DTYPE_NAMES
 
 DEVICE_TYPES = ("cuda", "meta")
+OPTIONAL = ("bias", "out")
 
 
 def result_shape(input: Tensor, other: Tensor, addend: Tensor | None) -> tuple[int, ...]:
@@ -32,8 +34,13 @@ def check_weight(weight: Tensor) -> None:
 
 def check_tensors(**arguments: object) -> None:
     for name, value in arguments.items():
-        if not isinstance(value, Tensor):
-            raise UsageError(f"{name} must be a tensor, not {type(value).__name__}")
+        if not isinstance(value, Tensor) and not (value is None and name in OPTIONAL):
+            raise UsageError(f"{name} must be a tensor, not {type(value).__name__}") from None
+
+
+def check_dtype(name: str, dtype: object) -> None:
+    if not isinstance(dtype, torch.dtype) or dtype not in DTYPE_NAMES:
+        raise UsageError(f"{name} must be torch.float16 or torch.bfloat16, not {dtype!r}")
 
 
 def check_alike(*tensors: Tensor) -> None:

@@ -7,7 +7,7 @@ from cute_gemm.call import Call, View
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.gemm import Single
-from cute_gemm.ops.checks import check_alike, check_device, check_tensors
+from cute_gemm.ops.checks import check_alike, check_device, check_dtype, check_tensors
 from cute_gemm.ops.eager import prepare
 from cute_gemm.ops.fused import Fused, Launch
 from cute_gemm.ops.geometry import rows_of
@@ -41,8 +41,7 @@ def scaled_matmul(
     `scale_a` is (M, 1) and `scale_b` (1, N). Each may also be a vector, as from `quantize_rowwise`, or one number.
     """
     check_tensors(input=input, other=other, scale_a=scale_a, scale_b=scale_b)
-    if out_dtype not in DTYPE_NAMES:
-        raise UsageError(f"out_dtype must be torch.float16 or torch.bfloat16, not {out_dtype!r}")
+    check_dtype("out_dtype", out_dtype)
     result: Tensor = scaled_product(input, other, scale_a, scale_b, out_dtype, config_name(config))
     return result
 

@@ -25,7 +25,7 @@ from cute_gemm.rowwise import rowwise
 
 def rms_norm(input: Tensor, weight: Tensor, eps: float = 1e-6, *, out: Tensor | None = None) -> Tensor:
     """`F.rms_norm` over the last dimension, in fp32 and rounded once. `out` may be `input` itself."""
-    check_tensors(input=input, weight=weight)
+    check_tensors(input=input, weight=weight, out=out)
     if out is None and torch.is_autocast_enabled():
         input, weight = autocast(input, weight)
     result: Tensor = normalized(input, weight, _checked(eps), out=out)
@@ -42,7 +42,7 @@ def rms_norm_linear(
     config: str | Config | None = None,
 ) -> Tensor:
     """`linear(rms_norm(input, norm_weight, eps), weight)`, with the norm inside the product."""
-    check_tensors(input=input, norm_weight=norm_weight, weight=weight)
+    check_tensors(input=input, norm_weight=norm_weight, weight=weight, out=out)
     if out is None and needs_gradient(input, norm_weight, weight):  # the backward pass needs the normalised input
         return linear(rms_norm(input, norm_weight, eps), weight)
     if out is None and torch.is_autocast_enabled():

@@ -9,7 +9,7 @@ from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
 from cute_gemm.ops.activations import activated_linear, check_activation
-from cute_gemm.ops.checks import check_weight
+from cute_gemm.ops.checks import check_tensors, check_weight
 from cute_gemm.ops.reference import activate
 from cute_gemm.ops.watchers import needs_gradient, through_dispatcher, watched
 
@@ -19,16 +19,25 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: s
 
     `config` is a name from a report. Without one, the tuned winner runs, or else the cost model's choice.
     """
-    return _product(input, other, None, 1, 1, config, out, False)
+    try:
+        return _product(input, other, None, 1, 1, config, out, False)
+    except (AttributeError, TypeError):
+        _check_kinds(config, input=input, other=other, out=out)
+        raise
 
 
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None
 ) -> Tensor:
     """`torch.addmm`: beta * input + alpha * mat1 @ mat2, rounded once. `out` may be `input` itself."""
-    if mat1.ndim != 2 or mat2.ndim != 2:
-        raise UsageError(f"mat1 and mat2 must be matrices, not {tuple(mat1.shape)} and {tuple(mat2.shape)}")
-    return _product(mat1, mat2, input, float(alpha), float(beta), None, out, False)
+    try:
+        if input is None or mat1.ndim != 2 or mat2.ndim != 2:
+            check_tensors(input=input)
+            raise UsageError(f"mat1 and mat2 must be matrices, not {tuple(mat1.shape)} and {tuple(mat2.shape)}")
+        return _product(mat1, mat2, input, _number("alpha", alpha), _number("beta", beta), None, out, False)
+    except (AttributeError, TypeError):
+        _check_kinds(None, input=input, mat1=mat1, mat2=mat2, out=out)
+        raise
 
 
 def linear(
@@ -44,9 +53,37 @@ def linear(
 
     `activation` is "relu", "gelu", "silu" or "swiglu". The last takes the first half of the weight's rows as the gate.
     """
-    check_weight(weight)
-    if activation is None:
-        return _product(input, weight, bias, 1, 1, config, out, True)
+    try:
+        check_weight(weight)
+        if activation is None:
+            return _product(input, weight, bias, 1, 1, config, out, True)
+        return _activated(input, weight, bias, activation, config, out)
+    except (AttributeError, TypeError):
+        _check_kinds(config, input=input, weight=weight, bias=bias, out=out)
+        raise
+
+
+def _check_kinds(config: str | Config | None, **tensors: object) -> None:
+    """For a call that has failed. Asking beforehand would cost every call that does not."""
+    check_tensors(**tensors)
+    config_name(config)
+
+
+def _number(name: str, value: float) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise UsageError(f"{name} must be a number, not {value!r}") from None
+
+
+def _activated(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str,
+    config: str | Config | None,
+    out: Tensor | None,
+) -> Tensor:
     check_activation(activation, weight, bias)
     if out is None and needs_gradient(input, weight, bias):  # the backward pass needs what the activation is given
         return activate(linear(input, weight, bias), activation)
@@ -79,7 +116,11 @@ def _product(
 
 
 def config_name(config: str | Config | None) -> str | None:
-    return config if config is None or isinstance(config, str) else config.name
+    if config is None or isinstance(config, str):
+        return config
+    if not hasattr(config, "family"):
+        raise UsageError(f"config must be a config or its name, not {type(config).__name__}") from None
+    return config.name
 
 
 def autocast(*tensors: Tensor | None) -> list[Any]:

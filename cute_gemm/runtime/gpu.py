@@ -30,7 +30,7 @@ class Gpu:
     @classmethod
     def typical(cls, arch: str) -> "Gpu":
         """A data-sheet stand-in, for work without a GPU."""
-        match = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])a?", arch.strip().lower())
+        match = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])a?", str(arch).strip().lower())
         capability = int("".join(match.groups())) if match else None
         if capability not in TYPICAL:
             raise UsageError(f"expected one of {', '.join(gpu.arch for gpu in TYPICAL.values())}, not {arch!r}")
