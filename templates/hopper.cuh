@@ -112,7 +112,8 @@ CUTE_DEVICE void consume(Arguments<typename Config::Element> const& args, Shared
       reader.multiply(sums, corner, [&] { store.step(); });
       if constexpr (Config::PingPong) reader.skip_tile();
       bias.scale_and_add(sums.tCrC, args.operands, corner);
-      activate<typename Config::C>(sums.tCrC);
+      // There are always K tiles. But with no branch here, ptxas mixes a bias with GELU, and spills kilobytes.
+      if (Config::C::Kind == Addend::None || args.k_tiles > 0) activate<typename Config::C>(sums.tCrC);
       store.take(sums.tCrC, corner);
     }
     store.finish();

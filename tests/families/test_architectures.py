@@ -47,6 +47,10 @@ def test_a_default_config_neither_spills_nor_serialises_wgmma(config):
     assert spill_bytes(config, Form("bf16")) == 0
 
 
+def test_a_bias_and_gelu_together_do_not_spill_the_largest_tile():
+    assert spill_bytes(max(STOCK, key=lambda config: config.sums), Form("bf16", addend="row", fusion="gelu")) == 0
+
+
 def test_stores_straight_from_swapped_sums_do_not_serialise_wgmma():
     assert spill_bytes(next(config for config in STOCK if config.swapped), Form(aligned=False)) == 0
 

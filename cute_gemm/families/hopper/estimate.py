@@ -38,6 +38,7 @@ RING_HEAD_START = 0.295  # share of a ring that is filled at no cost
 L2_BYTES_PER_CLOCK = 36.2  # an SM
 MERGED_READS = 0.65  # share of the traffic for whole lines without multicast, which SMs then read together
 L2_OFF_SECTOR = 0.301  # more traffic where rows do not start on 32 bytes
+WRONG_WAY = 0.02  # share of the time, where a cluster could multicast a tall A, and multicasts only B
 # Stores.
 STORE_ROW_CLOCKS = 2.77
 STORE_OFF_SECTOR_CLOCKS = 1.79
@@ -192,6 +193,7 @@ def estimates_us(
         element_us * ((m + problem.n) * k + m * n * (waves - 1) / waves * (1 + WIDE_STORES * kernel.n / 256 + drift)),
         power=GPU_POWER,
     )
+    wrong_way = (down > 1) & (across == 1) & (m > 2 * problem.n) & (n > kernel.n)
     last_clocks = np.where(split > 1, waves * 4 * kernel.m * kernel.n / SUM_BYTES_PER_CLOCK, LAST_STORE * store)
     return (
         LAUNCH_US
@@ -199,7 +201,7 @@ def estimates_us(
         + CLUSTER_US * (size > 1)
         + (DOUBLING_US + CROWDED_US * paired) * np.log2(size)
         + WAVES_US * (waves > 1)
-        + busy_us * (1 + LOCKSTEP * np.log2(size))
+        + busy_us * (1 + LOCKSTEP * np.log2(size) + WRONG_WAY * wrong_way)
         + (blocks * k_tiles * zero_rows * OUTSIDE_CLOCKS + last_clocks) / clocks_per_us
         + LAST_WAVE * element_us * m * n / waves
         + CLUSTER_SUM_US * (deep > 1)
