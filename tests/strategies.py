@@ -3,7 +3,8 @@
 from hypothesis import strategies as st
 from pycute import Layout
 
-from cute_gemm.families.hopper.config import ARRANGEMENTS, SWIZZLE_SPANS, HopperConfig
+from cute_gemm.families.hopper.config import ARRANGEMENTS, HopperConfig
+from cute_gemm.families.hopper.rules import SWIZZLE_SPANS
 from cute_gemm.families.multistage.config import MultistageConfig
 from cute_gemm.families.tiny.config import TinyConfig
 from cute_gemm.layout.mma import TiledMma

@@ -57,7 +57,7 @@ def make_parser() -> Parser:
     space.add_argument(
         "--family",
         metavar="NAME",
-        help="multistage, hopper, tiny, nf4, nf4gemv, swiglu, norm or fp8; default: all that suit",
+        help="such as multistage, hopper or tiny; default: all that suit",
     )
     space.add_argument("--stages", default=(), metavar="3..5", help="a range, a list such as 3,5, or one count")
     for option, metavar, description in (

@@ -10,9 +10,10 @@ from pycute import Layout, composition
 from cute_gemm.families.cpp import partition_alias
 from cute_gemm.families.hopper import on_hopper
 from cute_gemm.families.hopper import plan as dense_plan
-from cute_gemm.families.hopper.config import SCHEDULES, WARPGROUP, WGMMA_K, WGMMA_ROWS, HopperConfig
+from cute_gemm.families.hopper.config import SCHEDULES, WARPGROUP, HopperConfig
 from cute_gemm.families.hopper.estimate import Numbers, Pace, Traits, estimates_us
 from cute_gemm.families.hopper.field import Variant
+from cute_gemm.families.hopper.rules import WGMMA_K, WGMMA_ROWS
 from cute_gemm.families.hopper.source import source as dense_source
 from cute_gemm.families.hopper.stock import stock_configs
 from cute_gemm.layout.algebra import WARP, Partition, joined, split

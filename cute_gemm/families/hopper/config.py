@@ -1,4 +1,4 @@
-"""The Hopper kernel's parameters, their name, and the rules they must keep."""
+"""The Hopper kernel's parameters, their name, and the sizes that follow from them."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,8 +6,9 @@ from functools import cached_property
 from math import ceil, gcd, prod
 from typing import ClassVar, Self
 
+from cute_gemm.families.hopper import rules
+from cute_gemm.families.hopper.rules import MAX_BOX, SWIZZLE_SPANS, WGMMA_ROWS
 from cute_gemm.families.rules import (
-    MAX_PREFETCH,
     covering_tiles,
     name_parts,
     prefetch_knob,
@@ -21,19 +22,12 @@ from cute_gemm.runtime.arguments import Entry
 from cute_gemm.runtime.gpu import MAX_REGISTERS, Gpu
 
 WARPGROUP = 128
-WGMMA_ROWS, WGMMA_K = 64, 16
-MAX_BOX = 256  # TMA's limit along each axis, and wgmma's for its right operand
-MAX_CLUSTER = 16
-MAX_SPLIT = 256
-MAX_BAND = 64
 SLICE_THREADS = 64  # SliceThreads of hopper_split.cuh
 ADDRESS_REGISTERS = 40  # a consumer thread, at most
 EVEN_REGISTERS, LENT_REGISTERS = 168, 232  # a thread of two consumers, without and with the producer's
 SHARED_BYTES = 227 << 10  # the most that a block of sm_90 may have
 STAGING_BYTES = 4096  # a warp, or half of it where the ring needs the room
 
-# The four swizzles that TMA and wgmma share, by the elements of a row that each spans.
-SWIZZLE_SPANS = {Swizzle.for_rows(cols, ELEMENT_BYTES): cols for cols in (64, 32, 16, 8)}
 # The number of consumer warpgroups, by how they share the work.
 SCHEDULES = {"single": 1, "cooperative": 2, "pingpong": 2}
 ARRANGEMENTS = {name + "_swapped" * swapped: (name, swapped) for swapped in (False, True) for name in SCHEDULES}
@@ -343,61 +337,13 @@ class HopperConfig:
         if self.fusion not in ("", form.fusion):
             return f"it serves only {self.fusion}"
         return (
-            self._tiling_rejection()
+            rules.tiling_rejection(self)
             or self.cluster_rejection(self.cluster, form)
-            or self._launch_rejection()
+            or rules.launch_rejection(self)
             or ring_rejection(self.stages, self.tile, self.shared_bytes, gpu)
-            or self._split_rejection()
+            or rules.split_rejection(self)
         )
-
-    def _tiling_rejection(self) -> str | None:
-        (left, right), tile = self.sides, extents_text(self.tile)
-        left_axis, right_axis = "NM" if self.swapped else "MN"
-        if self.swizzle not in SWIZZLE_SPANS:
-            return f"TMA and wgmma know only 3,3,3 (128 bytes), 2,3,3 (64), 1,3,3 (32) and none, not {self.swizzle}"
-        unit = 8 if self.share[1] == right else 16
-        if left % WGMMA_ROWS or right % unit or max(left, right) > MAX_BOX:
-            return (
-                f"under {self.arrangement}, the tile's {left_axis} must be a multiple of 64 and its {right_axis} "
-                f"of {unit}, both up to {MAX_BOX}; not {tile}"
-            )
-        depth, most = (self.packing("A") * k for k in (max(WGMMA_K, SWIZZLE_SPANS[self.swizzle]), MAX_BOX))
-        if self.tile[2] % depth or self.tile[2] > most:
-            return f"with {self.swizzle} the tile's K must be a multiple of {depth} up to {most}; not {tile}"
-        if self.sums + self.other_registers > self.register_limit:
-            return (
-                f"{tile} under {self.schedule} needs {self.sums} registers a thread for sums alone; "
-                f"{self.register_limit - self.other_registers} are free"
-            )
-        return None
 
     def cluster_rejection(self, cluster: tuple[int, ...], form: Form) -> str | None:
         """Why the compiled kernel cannot be launched in `cluster`, or None."""
-        down, across, deep = cluster
-        if down * across * deep > MAX_CLUSTER:
-            return f"a cluster may have {MAX_CLUSTER} blocks, not {extents_text(cluster)}"
-        if deep > 1 and down * across > 1:
-            return f"a cluster either multicasts (MxNx1) or splits K (1x1xK); {extents_text(cluster)} does both"
-        if self.stored(form, "A")[0] % (8 * across) or self.stored(form, "B")[0] % (8 * down):
-            tile = extents_text(self.tile)
-            return f"a {extents_text(cluster)} cluster cannot share out the operands of {tile} in eights of rows"
-        if deep > 1 and (part := 4 * self.tile[0] * self.tile[1]) > (ring := self.stages * self.slot_bytes):
-            return f"a block's fp32 sums need {part:,} bytes; the ring that they borrow has {ring:,}"
-        return None
-
-    def _launch_rejection(self) -> str | None:
-        for what, value, low, high in (
-            ("the split of K", self.split, 1, MAX_SPLIT),
-            ("the band", self.band, 1, MAX_BAND),
-            ("the prefetch", self.prefetch or 0, 0, MAX_PREFETCH),
-        ):
-            if not low <= value <= high:
-                return f"{what} must be from {low} to {high}, not {value}"
-        return None
-
-    def _split_rejection(self) -> str | None:
-        if self.split % self.cluster[2]:
-            return f"the split of K must be a multiple of the cluster's {self.cluster[2]}, not {self.split}"
-        if self.split > 1 and self.schedule == "pingpong":
-            return "with K split a block has one tile, and ping-pong needs two"
-        return None
+        return rules.cluster_rejection(self, cluster, form)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cute_gemm.families.hopper.config import WGMMA_K, WGMMA_ROWS, HopperConfig
+from cute_gemm.families.hopper.config import HopperConfig
+from cute_gemm.families.hopper.rules import WGMMA_K, WGMMA_ROWS
 from cute_gemm.families.rules import memory_us, overlapped
 from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, Problem
 from cute_gemm.runtime.gpu import Gpu

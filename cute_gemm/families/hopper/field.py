@@ -6,8 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from cute_gemm.families.hopper.config import ARRANGEMENTS, MAX_SPLIT, HopperConfig
+from cute_gemm.families.hopper.config import ARRANGEMENTS, HopperConfig
 from cute_gemm.families.hopper.estimate import Numbers, Traits, estimates_us, tile_counts, usable_sms
+from cute_gemm.families.hopper.rules import MAX_SPLIT
 from cute_gemm.problem import Form, Problem
 from cute_gemm.runtime.gpu import Gpu
 

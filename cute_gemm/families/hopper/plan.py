@@ -5,7 +5,8 @@ from math import ceil, prod
 
 from pycute import Layout, make_layout
 
-from cute_gemm.families.hopper.config import WGMMA_K, WGMMA_ROWS, HopperConfig
+from cute_gemm.families.hopper.config import HopperConfig
+from cute_gemm.families.hopper.rules import WGMMA_K, WGMMA_ROWS
 from cute_gemm.families.quads import quad_accesses
 from cute_gemm.layout.algebra import WARP, Partition, joined, row_major, split
 from cute_gemm.layout.banks import SharedAccess

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from cute_gemm.families.hopper.config import ARRANGEMENTS, SWIZZLE_SPANS, HopperConfig
+from cute_gemm.families.hopper.config import ARRANGEMENTS, HopperConfig
 from cute_gemm.families.hopper.field import CLUSTERS, Field, Kernels, Variant
-from cute_gemm.families.space import STAGES, Space
+from cute_gemm.families.hopper.rules import SWIZZLE_SPANS
+from cute_gemm.families.space import STAGES, Space, one_factor_rows
 from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ELEMENT_BYTES, Form, Problem
 from cute_gemm.runtime.gpu import Gpu
@@ -59,8 +60,7 @@ def variations(
         "warm_l2": [replace(config, warms=warms) for warms in (False, True) if fits_l2],
         "cache_b": [replace(config, streams_b=streams) for streams in (False, True) if problem.m < problem.n],
     }
-    rows = {factor: list(dict.fromkeys([*configs, config])) for factor, configs in factors.items()}
-    return {factor: configs for factor, configs in rows.items() if len(configs) > 1}
+    return one_factor_rows(config, factors)
 
 
 def _ranked(

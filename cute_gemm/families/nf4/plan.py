@@ -7,7 +7,7 @@ from pycute import Layout, composition
 from cute_gemm.families.cpp import partition_alias
 from cute_gemm.families.decoding import table_accesses
 from cute_gemm.families.hopper import plan as dense_plan
-from cute_gemm.families.hopper.config import WGMMA_ROWS
+from cute_gemm.families.hopper.rules import WGMMA_ROWS
 from cute_gemm.families.hopper.source import source as dense_source
 from cute_gemm.families.nf4.config import Nf4Config
 from cute_gemm.layout.algebra import WARP, Partition, joined, row_major, split

@@ -11,7 +11,7 @@ from cute_gemm.families.decoding import weights_us
 from cute_gemm.families.hopper.estimate import Numbers
 from cute_gemm.families.nf4gemv.config import HEIGHTS, STRIP_K, STRIP_ROWS, GemvConfig
 from cute_gemm.families.rules import overlapped
-from cute_gemm.families.space import STAGES, Space
+from cute_gemm.families.space import STAGES, Space, one_factor_rows
 from cute_gemm.families.stock import Stock
 from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
 from cute_gemm.problem import Problem
@@ -125,5 +125,4 @@ def variations(config: GemvConfig, problem: Problem, gpu: Gpu, space: Space) -> 
         "tile": [replace(config, tile=other.tile) for other in others if not other.rejection(problem.form, gpu)],
         "dependent_launch": [replace(config, prefetch=prefetch) for prefetch in PREFETCHES if gpu.capability >= 90],
     }
-    rows = {factor: list(dict.fromkeys([*configs, config])) for factor, configs in factors.items()}
-    return {factor: configs for factor, configs in rows.items() if len(configs) > 1}
+    return one_factor_rows(config, factors)

@@ -7,7 +7,7 @@ from itertools import islice, product
 from math import ceil
 
 from cute_gemm.families.rules import memory_us, overlapped
-from cute_gemm.families.space import Space
+from cute_gemm.families.space import Space, one_factor_rows
 from cute_gemm.families.stock import Stock
 from cute_gemm.families.tiny.config import LOAD_K, TinyConfig
 from cute_gemm.problem import ELEMENT_BYTES, Problem
@@ -68,11 +68,8 @@ def variations(config: TinyConfig, problem: Problem, gpu: Gpu, space: Space) -> 
         "split": [with_warps(warps) for warps in space.splits or WARPS],
         "dependent_launch": [replace(config, dependent=dependent) for dependent in (False, True)],
     }
-    rows = {
-        factor: [each for each in dict.fromkeys([*configs, config]) if not each.rejection(problem.form, gpu)]
-        for factor, configs in factors.items()
-    }
-    return {factor: configs for factor, configs in rows.items() if len(configs) > 1}
+    runs = {name: [each for each in row if not each.rejection(problem.form, gpu)] for name, row in factors.items()}
+    return one_factor_rows(config, runs)
 
 
 @cache
