@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from cute_gemm.problem import Problem
 
 if TYPE_CHECKING:
-    from cute_gemm import nf4
-    from cute_gemm.ops import reference
+    from cute_gemm import nf4, reference
     from cute_gemm.ops.fourier import fft
     from cute_gemm.ops.fp8 import quantize_rowwise, scaled_matmul
     from cute_gemm.ops.norm import rms_norm, rms_norm_linear
@@ -26,7 +25,7 @@ __all__ = [
     "rms_norm_linear",
     "scaled_matmul",
 ]
-_MODULES = {"nf4": "nf4", "reference": "ops.reference"}
+_MODULES = ("nf4", "reference")
 _FUNCTIONS = {
     **dict.fromkeys(("addmm", "linear", "matmul"), "ops.products"),
     **dict.fromkeys(("rms_norm", "rms_norm_linear"), "ops.norm"),
@@ -37,8 +36,9 @@ _FUNCTIONS = {
 
 def __getattr__(name: str) -> object:
     """Imports torch on first use: it takes seconds, and the study commands need none of it."""
-    if (home := (_MODULES | _FUNCTIONS).get(name)) is None:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _FUNCTIONS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = import_module(f"{__name__}.{home}")
-    globals()[name] = module if name in _MODULES else getattr(module, name)
+    globals()[name] = getattr(import_module(f"{__name__}.{_FUNCTIONS[name]}"), name)
     return globals()[name]

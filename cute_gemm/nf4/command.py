@@ -6,11 +6,11 @@ from statistics import mean, median
 import torch
 from torch import Tensor
 
+from cute_gemm import reference
 from cute_gemm.errors import UsageError
 from cute_gemm.nf4 import eager
 from cute_gemm.nf4.file import load
 from cute_gemm.nf4.weight import Weight
-from cute_gemm.ops import reference
 from cute_gemm.ops.tensors import TORCH_DTYPES, require_cuda_torch
 from cute_gemm.runtime.driver import read_gpu, why_no_gpu
 

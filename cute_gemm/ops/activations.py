@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from cute_gemm import reference
 from cute_gemm.errors import UsageError
-from cute_gemm.ops import reference
 from cute_gemm.ops.checks import result_shape
 from cute_gemm.ops.eager import prepare
 from cute_gemm.ops.fused import Fused, Launch

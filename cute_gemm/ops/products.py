@@ -10,8 +10,8 @@ from cute_gemm.families import Config
 from cute_gemm.ops import eager, operator
 from cute_gemm.ops.activations import activated_linear, check_activation
 from cute_gemm.ops.checks import check_tensors, check_weight
-from cute_gemm.ops.reference import activate
 from cute_gemm.ops.watchers import needs_gradient, through_dispatcher, watched
+from cute_gemm.reference import activate
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None, config: str | Config | None = None) -> Tensor:
