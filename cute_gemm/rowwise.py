@@ -14,7 +14,7 @@ from cute_gemm.layout.algebra import WARP, Partition
 from cute_gemm.problem import MAX_EXTENT, VECTOR
 from cute_gemm.runtime.arguments import Divisor, Entry, Matrix, Step, dividend
 
-Function = Literal["Normalize", "Quantize", "Gate"]
+Function = Literal["Normalize", "KeepFactors", "Quantize", "Gate"]
 LEAST_THREADS, MOST_THREADS = 128, 1024
 LINE_LANES = 8  # they cover a line of 128 bytes
 IN_FLIGHT = 32  # a thread's elements: enough loads to keep DRAM busy

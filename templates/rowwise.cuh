@@ -1,7 +1,7 @@
 // Kernels that take a matrix row by row: RMSNorm, quantising to FP8, and SwiGLU's gate apart from its product.
 //
 // Some adjacent threads share a row and hold it in registers, so it is read once. Config has:
-//   Function     one of the three below
+//   Function     one of the four below
 //   Lanes        the threads that share a row: a power of two
 //   Part, Span   a thread's vectors among the Span columns that they hold
 //   Long         whether rows are longer than that. They are then read twice, the second time from the L2.
@@ -35,6 +35,16 @@ struct Normalize {
     return inverse_rms(squares, args.input.cols, args.eps);
   }
   CUTE_DEVICE static float map(float x, float weight, float factor) { return x * factor * weight; }
+};
+
+// For a backward pass.
+struct KeepFactors : Normalize {
+  template <class Arguments>
+  CUTE_DEVICE static float factor(float squares, Arguments const& args, float* own_scale) {
+    float factor = Normalize::factor(squares, args, nullptr);
+    if (own_scale) store_vector(factor, own_scale);
+    return factor;
+  }
 };
 
 struct Quantize {

@@ -26,6 +26,8 @@ def new_dense(weight: Packed, dtype: torch.dtype) -> Tensor:
 
 def dequantize(weight: Packed, out: Tensor) -> Tensor:
     """`out` is one of `new_dense`."""
+    if out.is_meta:
+        return out
     device = out.get_device()
     kernel = _dequantizer(weight.rows, weight.cols, out.dtype, device)
     kernel(current_stream(device), weight.codes.data_ptr(), out.data_ptr(), scales=weight.scales())
@@ -63,7 +65,7 @@ def linear(input: Tensor, weight: Packed, bias: Tensor | None, config: str | Non
         return result
 
     result = new_result(input, weight, bias)
-    if result.numel() == 0:
+    if result.numel() == 0 or result.is_meta:
         return result
     call = call_of(input, _stand_in(weight, input), result, bias, scaled=False)
     if call is None or call.batch != (1, 1):  # the rows do not lie evenly
@@ -80,7 +82,7 @@ def _stand_in(weight: Packed, like: Tensor) -> Tensor:
 
 
 def _require_gpu(weight: Packed) -> None:
-    if not weight.codes.is_cuda:
+    if not (weight.codes.is_cuda or weight.codes.is_meta):
         raise UsageError(
             f"this NF4 weight is on {weight.codes.device}; move it with weight.to('cuda'), "
             "or use cute_gemm.reference, which runs anywhere"

@@ -8,16 +8,12 @@ from cute_gemm.nf4 import eager, operators
 from cute_gemm.nf4.weight import Weight, as_weight
 from cute_gemm.ops.checks import check_tensors
 from cute_gemm.ops.products import autocast, config_name
-from cute_gemm.ops.watchers import needs_gradient, refuse_forward_mode, watched
+from cute_gemm.ops.watchers import needs_gradient, watched
 
 
 def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     """The dense matrix in fp16 or bf16, equal to bitsandbytes'."""
-    packed = as_weight(weight).packed
-    if watched(packed.codes):
-        dense: Tensor = operators.dequantize(dtype, *packed)
-        return dense
-    return eager.dequantize(packed, eager.new_dense(packed, dtype))
+    return operators.dense(as_weight(weight).packed, dtype)
 
 
 def linear(input: Tensor, weight: Weight, bias: Tensor | None = None, *, config: str | Config | None = None) -> Tensor:
@@ -29,8 +25,8 @@ def linear(input: Tensor, weight: Weight, bias: Tensor | None = None, *, config:
     check_tensors(input=input, bias=bias)
     if torch.is_autocast_enabled():
         input, bias = autocast(input, bias)
-    if not (needs_gradient(input, bias) or watched(input, bias)):
+    gradient, seen = needs_gradient(input, bias), watched(input, bias)
+    if not (gradient or seen):
         return eager.linear(input, packed, bias, config_name(config))
-    refuse_forward_mode()
-    result: Tensor = operators.linear(input, bias, config_name(config), *packed)
+    result: Tensor = operators.linear((input, bias, config_name(config), *packed), None, gradient, seen)
     return result

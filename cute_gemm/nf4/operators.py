@@ -1,4 +1,4 @@
-"""The NF4 kernels as torch operators, for autograd, torch.compile and whatever else must see each call."""
+"""The NF4 kernels as torch operators."""
 
 from typing import Any
 
@@ -7,19 +7,19 @@ from torch import Tensor
 
 from cute_gemm.nf4 import eager
 from cute_gemm.nf4.packed import Packed
+from cute_gemm.ops.operator import Operator
 from cute_gemm.ops.products import matmul
+from cute_gemm.ops.watchers import watched
 
 PACKED = (
     "Tensor codes, Tensor scale_codes, Tensor factors, Tensor table, SymInt n, SymInt k, SymInt block, SymInt group"
 )
 
-_library = torch.library.Library("cute_gemm", "FRAGMENT")
-_library.define(f"nf4_dequantize(ScalarType dtype, {PACKED}) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
-_library.define(
-    f"nf4_linear(Tensor input, Tensor? bias, str? config, {PACKED}) -> Tensor", tags=torch.Tag.pt2_compliant_tag
-)
-dequantize = torch.ops.cute_gemm.nf4_dequantize.default
-linear = torch.ops.cute_gemm.nf4_linear.default
+
+def dense(weight: Packed, dtype: torch.dtype) -> Tensor:
+    run = dequantize.dispatched if watched(weight.codes) else _dequantize
+    result: Tensor = run(dtype, *weight)
+    return result
 
 
 def _dequantize(dtype: torch.dtype, *fields: Any) -> Tensor:
@@ -40,14 +40,19 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """The dense weight lives only for this product."""
     for_input, for_bias, *rest = ctx.needs_input_grad
-    grad_input = matmul(grad, dequantize(grad.dtype, *ctx.saved_tensors, *ctx.sizes)) if for_input else None
+    grad_input = matmul(grad, dense(Packed(*ctx.saved_tensors, *ctx.sizes), grad.dtype)) if for_input else None
     return grad_input, grad.sum_to_size(grad.shape[-1]) if for_bias else None, *(None for _ in rest)
 
 
-_library.impl("nf4_dequantize", _dequantize, "CompositeExplicitAutograd")
-_library.impl("nf4_linear", _linear, "CompositeExplicitAutograd")
-torch.library.register_fake(dequantize, lambda dtype, *fields: eager.new_dense(Packed(*fields), dtype), lib=_library)
-torch.library.register_fake(
-    linear, lambda input, bias, _, *fields: eager.new_result(input, Packed(*fields), bias), lib=_library
+dequantize = Operator(
+    f"nf4_dequantize(ScalarType dtype, {PACKED}) -> Tensor",
+    _dequantize,
+    lambda dtype, *fields: eager.new_dense(Packed(*fields), dtype),
 )
-torch.library.register_autograd(linear, _backward, setup_context=_remember, lib=_library)
+linear = Operator(
+    f"nf4_linear(Tensor input, Tensor? bias, str? config, {PACKED}) -> Tensor",
+    _linear,
+    lambda input, bias, _, *fields: eager.new_result(input, Packed(*fields), bias),
+    _backward,
+    _remember,
+)

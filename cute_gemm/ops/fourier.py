@@ -41,7 +41,7 @@ def _plan(out: Tensor, input: Tensor) -> Launch | None:
     return lambda out, input: kernel(current_stream(device), input.data_ptr(), out.data_ptr())
 
 
-def _backward(grad: Tensor, input: Tensor) -> tuple[Tensor]:
+def _backward(_: object, grad: Tensor) -> tuple[Tensor]:
     """The transform's matrix is symmetric, so its adjoint is its conjugate."""
     return (fft(grad.conj()).conj().resolve_conj(),)
 

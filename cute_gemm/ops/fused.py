@@ -1,7 +1,7 @@
 """What the fused functions have in common: a torch operator, and a quick way past it for eager calls."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,20 +9,20 @@ from torch import Tensor
 from cute_gemm.errors import UsageError
 from cute_gemm.ops import eager
 from cute_gemm.ops.checks import check_out
-from cute_gemm.ops.operator import library
+from cute_gemm.ops.operator import Operator
 from cute_gemm.ops.tensors import overlap, same_elements, span_bytes, starts_aligned
-from cute_gemm.ops.watchers import needs_gradient, through_dispatcher, watched
+from cute_gemm.ops.watchers import needs_gradient, watched
 
 # Takes the result, and then the arguments.
 Launch = Callable[..., object]
 
 
 class Fused:
-    """Each callback takes the arguments of `schema`, of which the first is the input.
+    """Both callbacks take the arguments of `schema`, whose tensors come first, the input at their head.
 
     `new_result` refuses bad ones, whose sizes may be symbolic, and makes the empty result: a tensor, or several.
     `plan` takes that result first. It gives a launch for all tensors of such shapes and strides, or None to have
-    them made contiguous. Without a `backward`, which takes the result's gradient first, gradients are refused.
+    them made contiguous. `autograd` is the rest of `Operator`'s arguments.
     """
 
     def __init__(
@@ -30,37 +30,22 @@ class Fused:
         schema: str,
         new_result: Callable[..., Any],
         plan: Callable[..., Launch | None],
-        backward: Callable[..., Sequence[Tensor | None]] | None = None,
-        *,
+        *autograd: Any,
         in_place: bool = False,
     ) -> None:
         self._new_result, self._plan, self._in_place = new_result, plan, in_place
-        self._name, self._differentiable = library.define(schema, tags=torch.Tag.pt2_compliant_tag), bool(backward)
-        self.operator = getattr(torch.ops.cute_gemm, self._name).default
-        library.impl(self._name, lambda *arguments: self._run(arguments, None), "CompositeExplicitAutograd")
-        library.impl(self._name, new_result, "Meta")
-        if backward:
-            _register_backward(self.operator, backward)
-        else:  # for vmap and for exported graphs, where no call shows that a gradient is needed
-            torch.library.register_autograd(self.operator, self._refuse_gradient, lib=library)
+        self._tensor_count = schema.partition("->")[0].count("Tensor")
+        self.operator = Operator(schema, lambda *arguments: self._run(arguments, None), new_result, *autograd)
 
     def __call__(self, *arguments: Any, out: Tensor | None = None) -> Any:
-        tensors = [each for each in arguments if isinstance(each, Tensor)]
-        gradient = needs_gradient(*tensors, out)
-        if not (gradient or watched(*tensors, out)):
-            return self._run(arguments, out)
-        if gradient and not self._differentiable and out is None:
-            self._refuse_gradient()
-        return through_dispatcher(self.operator, arguments, out, gradient)
-
-    def _refuse_gradient(self, *_: object) -> NoReturn:
-        raise UsageError(f"{self._name} has no backward pass; detach its operands, or call under torch.no_grad()")
+        tensors = (*arguments[: self._tensor_count], out)
+        gradient, seen = needs_gradient(*tensors), watched(*tensors)
+        return self.operator(arguments, out, gradient, seen) if gradient or seen else self._run(arguments, out)
 
     def _run(self, arguments: Sequence[Any], out: Tensor | None) -> Any:
-        key: Any = (self, out is None, *[
-            (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() & 15) if isinstance(t, Tensor) else t
-            for t in (*arguments, out)
-        ])  # fmt: skip
+        key = (self, *arguments[self._tensor_count :])
+        for t in (*arguments[: self._tensor_count], out):
+            key += (None,) if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() & 15)
         if routine := eager.routines.get(key):
             return routine(arguments, out)
 
@@ -113,16 +98,3 @@ def _allocating(launch: Launch, like: Any) -> Callable[..., Any]:
 def _contiguous(tensor: Tensor) -> Tensor:
     """And starting on 16 bytes."""
     return tensor.contiguous() if starts_aligned(tensor) else tensor.clone(memory_format=torch.contiguous_format)
-
-
-def _register_backward(operator: Any, backward: Callable[..., Sequence[Tensor | None]]) -> None:
-    """For a schema whose tensors come first."""
-
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*(each for each in inputs if isinstance(each, Tensor)))
-        ctx.others = [each for each in inputs if not isinstance(each, Tensor)]
-
-    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *backward(grad, *ctx.saved_tensors, *ctx.others), *(None for _ in ctx.others)
-
-    torch.library.register_autograd(operator, gradients, setup_context=remember, lib=library)

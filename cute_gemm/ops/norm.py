@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,7 +29,10 @@ def rms_norm(input: Tensor, weight: Tensor, eps: float = 1e-6, *, out: Tensor | 
     check_tensors(input=input, weight=weight, out=out)
     if out is None and torch.is_autocast_enabled():
         input, weight = autocast(input, weight)
-    result: Tensor = normalized(input, weight, _checked(eps), out=out)
+    eps, gradient = _checked(eps), out is None and needs_gradient(input, weight)
+    result: Tensor = (
+        normalized_with_factors(input, weight, eps)[0] if gradient else normalized(input, weight, eps, out=out)
+    )
     return result
 
 
@@ -70,22 +74,45 @@ def _new_normalized(input: Tensor, weight: Tensor, eps: float) -> Tensor:
     return input.new_empty(input.shape)
 
 
-def _plan_norm(out: Tensor, input: Tensor, weight: Tensor, eps: float) -> Launch | None:
-    if (rows := rows_of(input, weight.expand(input.shape), out)) is None:
-        return None
-    device, (source, weights, target) = input.get_device(), rows.views
-    kernel = Single(rowwise("Normalize", DTYPE_NAMES[input.dtype], source, weights, target, rows.batch), device)
+def _new_with_factors(input: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    return _new_normalized(input, weight, eps), input.new_empty((*input.shape[:-1], 1), dtype=torch.float32)
 
-    def run(out: Tensor, input: Tensor, weight: Tensor, eps: float) -> None:
-        kernel(current_stream(device), input.data_ptr(), weight.data_ptr(), out.data_ptr(), eps=eps)
+
+def _plan_norm(result: Any, input: Tensor, weight: Tensor, eps: float) -> Launch | None:
+    """`result` is the normalised input, alone or with its rows' factors."""
+    keeps = isinstance(result, tuple)
+    if (rows := rows_of(input, weight.expand(input.shape), result[0] if keeps else result)) is None:
+        return None
+    device, dtype, (source, weights, target) = input.get_device(), DTYPE_NAMES[input.dtype], rows.views
+    kernel = Single(
+        rowwise("KeepFactors" if keeps else "Normalize", dtype, source, weights, target, rows.batch), device
+    )
+
+    def run(result: Any, input: Tensor, weight: Tensor, eps: float) -> None:
+        out, factors = (result[0], result[1].data_ptr()) if keeps else (result, None)
+        kernel(current_stream(device), input.data_ptr(), weight.data_ptr(), out.data_ptr(), eps=eps, scales=factors)
 
     return run
 
 
-def _backward(grad: Tensor, input: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, ...]:
-    """torch's own, which needs its own forward pass first."""
-    differentiated = torch.func.vjp(lambda x, w: functional.rms_norm(x, w.shape, w, eps), input, weight)
-    return tuple(differentiated[1](grad))
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, Tensor]) -> None:
+    input, weight, ctx.eps = inputs
+    factors = output[1:] if isinstance(output, tuple) else ()
+    ctx.mark_non_differentiable(*factors)
+    ctx.set_materialize_grads(False)  # it would fill one with zeros for the factors
+    ctx.save_for_backward(input, weight, *factors)
+
+
+def _backward(ctx: Any, grad: Tensor | None, *_: object) -> tuple[Tensor | None, ...]:
+    """torch's kernel needs the rows' factors, and has no derivative. Failing that, torch does both passes."""
+    input, weight, *factors = ctx.saved_tensors
+    if grad is None:
+        return None, None, None
+    if factors and not torch.is_grad_enabled():
+        kernel = torch.ops.aten._fused_rms_norm_backward.default
+        return *kernel(grad.contiguous(), input, weight.shape, *factors, weight, ctx.needs_input_grad[:2]), None
+    differentiated = torch.func.vjp(lambda x, w: functional.rms_norm(x, w.shape, w, ctx.eps), input, weight)
+    return *differentiated[1](grad), None
 
 
 def _new_product(input: Tensor, norm_weight: Tensor, weight: Tensor, eps: float, config: str | None) -> Tensor:
@@ -112,8 +139,12 @@ def _plan_product(
     return run
 
 
+NORM_ARGUMENTS = "Tensor input, Tensor weight, float eps"
 normalized = Fused(
-    "rms_norm(Tensor input, Tensor weight, float eps) -> Tensor", _new_normalized, _plan_norm, _backward, in_place=True
+    f"rms_norm({NORM_ARGUMENTS}) -> Tensor", _new_normalized, _plan_norm, _backward, _remember, in_place=True
+)
+normalized_with_factors = Fused(
+    f"rms_norm_with_factors({NORM_ARGUMENTS}) -> (Tensor, Tensor)", _new_with_factors, _plan_norm, _backward, _remember
 )
 normalized_linear = Fused(
     "rms_norm_linear(Tensor input, Tensor norm_weight, Tensor weight, float eps, str? config) -> Tensor",

@@ -1,95 +1,69 @@
-"""The product as a torch operator, for autograd, torch.compile and whatever else must see each call."""
+"""A function as a torch operator, for autograd, torch.compile and whatever else must see each call."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from cute_gemm.ops import eager
-from cute_gemm.ops.checks import result_shape
-from cute_gemm.ops.watchers import watched
+from cute_gemm.errors import UsageError
+from cute_gemm.ops.checks import check_out
 
-library = torch.library.Library("cute_gemm", "DEF")
-library.define(
-    "product(Tensor input, Tensor other, Tensor? addend=None, float alpha=1, float beta=1, str? config=None) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout),
-)
-product = torch.ops.cute_gemm.product.default
+Backward = Callable[..., tuple[Tensor | None, ...]]
+Remember = Callable[[Any, tuple[Any, ...], Any], None]
+
+_library = torch.library.Library("cute_gemm", "DEF")
 
 
-def _run(
-    input: Tensor,
-    other: Tensor,
-    addend: Tensor | None = None,
-    alpha: float = 1,
-    beta: float = 1,
-    config: str | None = None,
-) -> Tensor:
-    return eager.product(input, other, addend, alpha, beta, config, None, False)
+class Operator:
+    """`run` and `new_result` take the arguments of `schema`. The second makes the result without filling it.
 
+    `backward` and `remember` are `register_autograd`'s two functions. Without the first, gradients are refused.
+    """
 
-def _shape_only(input: Tensor, other: Tensor, addend: Tensor | None = None, *_: object) -> Tensor:
-    return input.new_empty(result_shape(input, other, addend))
+    def __init__(
+        self,
+        schema: str,
+        run: Callable[..., Any],
+        new_result: Callable[..., Any],
+        backward: Backward | None = None,
+        remember: Remember = lambda ctx, inputs, output: None,
+        tags: Sequence[torch.Tag] = (),
+    ) -> None:
+        self._name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+        self._differentiable = backward is not None
+        self.dispatched = getattr(torch.ops.cute_gemm, self._name).default
+        _library.impl(self._name, run, "CompositeExplicitAutograd")
+        _library.impl(self._name, new_result, "Meta")
+        # Under vmap and in exported graphs, no call shows that a gradient is needed. The refusal then comes late.
+        backward = backward or self._refuse_gradient
+        torch.library.register_autograd(self.dispatched, backward, setup_context=remember, lib=_library)
 
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            result = run(*inputs)
+            remember(ctx, inputs, result)
+            return result
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    input, other, addend, ctx.alpha, ctx.beta, _ = inputs
-    ctx.shapes = (input.shape, other.shape, None if addend is None else addend.shape)
-    ctx.transposed = [t.ndim > 1 and t.stride(-1) != 1 and t.stride(-2) == 1 for t in (input, other)]
-    # Each is needed only for the other's gradient.
-    ctx.save_for_backward(input if other.requires_grad else None, other if input.requires_grad else None)
+        # The same autograd without the dispatcher, under which a training step waits for the host.
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        self._eager: Any = type(self._name, (torch.autograd.Function,), methods)
 
+    def __call__(self, arguments: Sequence[Any], out: Tensor | None, gradient: bool, watched: bool) -> Any:
+        """For a call that needs a gradient, or is watched, or both."""
+        if gradient and out is not None:
+            raise UsageError("out= has no backward pass, as in torch; leave it out, or call under torch.no_grad()")
+        if gradient and not self._differentiable:
+            self._refuse_gradient()
+        if not watched:
+            return self._eager.apply(*arguments)
+        if forward_ad._current_level >= 0:
+            raise UsageError("there is no forward-mode derivative")
+        result = self.dispatched(*arguments)
+        if out is None:
+            return result
+        check_out(out, result.shape, result)
+        return out.copy_(result)
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (input, other), (input_shape, other_shape, addend_shape) = ctx.saved_tensors, ctx.shapes
-    grad_input = grad_other = grad_addend = None
-    if addend_shape is not None and ctx.needs_input_grad[2]:
-        grad_addend = grad.sum_to_size(addend_shape)
-        grad_addend = grad_addend if ctx.beta == 1 else grad_addend * ctx.beta
-
-    # A vector counts as one row on the left, and as one column on the right.
-    left, right = input_shape, other_shape
-    if len(right) == 1:
-        right, grad = (*right, 1), grad.unsqueeze(-1)
-    if len(left) == 1:
-        left, grad = (1, *left), grad.unsqueeze(-2)
-    if other is not None:
-        grad_input = _shaped(_gradient(grad, _shaped(other, right).mT, left, ctx.alpha, ctx.transposed[0]), input_shape)
-    if input is not None:
-        grad_other = _shaped(_gradient(_shaped(input, left).mT, grad, right, ctx.alpha, ctx.transposed[1]), other_shape)
-    return grad_input, grad_other, grad_addend, None, None, None
-
-
-def _gradient(left: Tensor, right: Tensor, shape: tuple[int, ...], alpha: float, transposed: bool) -> Tensor:
-    """left @ right, summed to `shape`, and stored as its operand is so that autograd need not copy it."""
-    if transposed:
-        return _gradient(right.mT, left.mT, (*shape[:-2], shape[-1], shape[-2]), alpha, False).mT
-    if len(shape) == 2 and left.ndim > 2:  # the sum over the batch is more of K
-        left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
-    multiply = product if torch.is_grad_enabled() or watched(left, right) else _run
-    gradient: Tensor = multiply(left, right, None, alpha)
-    return gradient if gradient.shape == shape else gradient.sum_to_size(shape)
-
-
-def _shaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """With a vector's dimension of 1 added or dropped."""
-    return tensor if tensor.ndim == len(shape) else tensor.reshape(shape)
-
-
-class EagerProduct(torch.autograd.Function):
-    """The operator's autograd without the dispatcher, under which a training step waits for the host."""
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        result = _run(*inputs)
-        _remember(ctx, inputs, result)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return _backward(ctx, *grads)
-
-
-library.impl("product", _run, "CompositeExplicitAutograd")
-library.impl("product", _shape_only, "Meta")
-torch.library.register_autograd(product, _backward, setup_context=_remember, lib=library)
+    def _refuse_gradient(self, *_: object) -> NoReturn:
+        raise UsageError(f"{self._name} has no backward pass; detach its operands, or call under torch.no_grad()")

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
-from cute_gemm.ops import eager, operator
+from cute_gemm.ops import eager
 from cute_gemm.ops.activations import activated_linear, check_activation
 from cute_gemm.ops.checks import check_tensors, check_weight
-from cute_gemm.ops.watchers import needs_gradient, through_dispatcher, watched
+from cute_gemm.ops.product_operator import product
+from cute_gemm.ops.watchers import needs_gradient, watched
 from cute_gemm.reference import activate
 
 
@@ -110,8 +111,7 @@ def _product(
     if not (gradient or seen):
         return eager.product(input, other, addend, alpha, beta, config, out, transposed)
     arguments = (input, other.t() if transposed else other, addend, alpha, beta, config_name(config))
-    differentiable = operator.product if seen else operator.EagerProduct.apply
-    result: Tensor = through_dispatcher(differentiable, arguments, out, gradient)
+    result: Tensor = product(arguments, out, gradient, seen)
     return result
 
 

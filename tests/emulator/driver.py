@@ -11,6 +11,10 @@ from cute_gemm.ops import checks, eager
 from cute_gemm.runtime.gpu import Gpu
 from tests.emulator.emulator import RESIDENT_CLUSTERS, describe, run
 
+# torch has this kernel only for GPUs, and its formula for any device.
+_aten, _backward = torch.library.Library("aten", "IMPL"), torch.ops.aten._fused_rms_norm_backward.default
+_aten.impl(_backward, torch._decomp.decomposition_table[_backward], "CPU")
+
 
 def install(emulator, monkeypatch):
     seen, data_ptr = deque(), torch.Tensor.data_ptr

@@ -103,13 +103,16 @@ def test_the_operators_pass_opcheck(device):
         (activations.activated_linear, (*made("swiglu", BRAIN), "swiglu", SWIGLU)),
         (norm.normalized_linear, (*made("rms_norm_linear", HALF), 1e-6, NORM)),
         (norm.normalized, (input.clone().requires_grad_(), weight, 1e-6)),
+        (norm.normalized_with_factors, (input.clone().requires_grad_(), weight, 1e-6)),
         (fp8.quantized, (input,)),
         (fp8.scaled_product, (*made("fp8", BRAIN), BRAIN, FP8)),
         (fourier.transformed, (torch.view_as_complex(normal(3, 128, 2, dtype=HALF, device=device)),)),
     ):
         # The other checks compare values, which torch cannot do in FP8 or complex32.
         plain = fused not in (fp8.quantized, fp8.scaled_product, fourier.transformed)
-        torch.library.opcheck(fused.operator, arguments, **{} if plain else {"test_utils": "test_faketensor"})
+        torch.library.opcheck(
+            fused.operator.dispatched, arguments, **{} if plain else {"test_utils": "test_faketensor"}
+        )
 
 
 def gradients_match(function, twin, *operands):
@@ -123,10 +126,29 @@ def gradients_match(function, twin, *operands):
     return all((ours - exact).norm() < 2**-7 * exact.norm() for ours, exact in pairs)
 
 
-def test_the_norms_gradients_are_torchs(device):
-    operands = normal(2, 5, 256, device=device), normal(256, device=device)
-    twin = lambda input, weight: functional.rms_norm(input, (256,), weight, 0.5)  # noqa: E731
-    assert gradients_match(partial(cute_gemm.rms_norm, eps=0.5), twin, *operands)
+@pytest.mark.parametrize(
+    "view", [lambda x: x, lambda x: x.transpose(0, 1), lambda x: x[0, 0], lambda x: x[..., :201], lambda x: x.mT]
+)
+def test_the_norms_gradients_are_torchs(device, view):
+    input = view(normal(2, 5, 256, device=device) * torch.arange(1, 11, device=device).view(2, 5, 1))
+    twin = lambda input, weight: functional.rms_norm(input, weight.shape, weight, 0.5)  # noqa: E731
+    assert gradients_match(partial(cute_gemm.rms_norm, eps=0.5), twin, input, normal(input.shape[-1], device=device))
+
+
+def test_the_norms_gradient_has_a_gradient(device):
+    def slope(norm, input, weight):
+        return torch.autograd.grad(norm(input, weight), input, torch.ones_like(input), create_graph=True)[0]
+
+    operands = normal(5, 64, dtype=HALF, device=device), normal(64, dtype=HALF, device=device)
+    assert gradients_match(partial(slope, cute_gemm.rms_norm), partial(slope, reference.rms_norm), *operands)
+
+
+def test_a_frozen_norm_passes_on_an_expanded_gradient(device):
+    input, weight = normal(5, 64, device=device).requires_grad_(), normal(64, device=device)
+    ours, exact = (
+        torch.autograd.grad(module.rms_norm(input, weight).sum(), input)[0].float() for module in (cute_gemm, reference)
+    )
+    assert (ours - exact).norm() < 2**-7 * exact.norm()
 
 
 @gpu

@@ -61,9 +61,9 @@ def test_bad_input_is_refused_with_the_cause(shape, dtype, bias, cause):
         weight = Packed(*(torch.empty(t.shape, dtype=t.dtype, device="cuda") for t in fields[:4]), *fields[4:])
         bias = bias and torch.empty(bias, dtype=torch.half, device="cuda")
         with pytest.raises(UsageError, match=cause):
-            operators.linear(torch.empty(shape, dtype=dtype, device="cuda"), bias, None, *weight)
+            operators.linear.dispatched(torch.empty(shape, dtype=dtype, device="cuda"), bias, None, *weight)
         with pytest.raises(UsageError, match=r"not torch\.float32"):
-            operators.dequantize(torch.float32, *weight)
+            operators.dequantize.dispatched(torch.float32, *weight)
 
 
 @gpu
@@ -224,3 +224,12 @@ def test_a_weight_in_use_holds_no_more_than_its_packed_size(blocksize):
     for m in (1, 64, 4096):
         nf4.linear(normal(m, 2048), on_gpu)
     assert torch.cuda.memory_allocated() - before < 1.01 * (weight.codes.nbytes + weight.scales.codes.nbytes)
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_both_passes_run_on_meta_tensors(compiles):
+    weight = random_weight(8, 64).to("meta")
+    input, bias = (torch.empty(shape, dtype=torch.half, device="meta", requires_grad=True) for shape in ((3, 64), 8))
+    linear = torch.compile(nf4.linear, fullgraph=True, backend="aot_eager", disable=not compiles)
+    gradients = torch.autograd.grad(linear(input, weight, bias).sum(), (input, bias))
+    assert [gradient.shape for gradient in gradients] == [(3, 64), (8,)]

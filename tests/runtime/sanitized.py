@@ -57,6 +57,7 @@ def run_fused(_):
     for cols in (77, 2056, 32776):
         rows = torch.ones(3, cols, dtype=torch.float16).cuda()
         assert cute_gemm.rms_norm(rows, rows[0]).cpu().eq(1).all()
+        assert cute_gemm.rms_norm(rows, rows[0].detach().requires_grad_()).cpu().eq(1).all()
         assert cute_gemm.quantize_rowwise(rows)[0].cpu().float().eq(448).all()
     for length in LENGTHS:
         found = cute_gemm.fft(torch.view_as_complex(torch.ones(3, length, 2, dtype=torch.float16).cuda()))
