@@ -94,8 +94,10 @@ class Emulator:
         (folder / "gemm.cu").write_text(source)
         if planted:
             old, new = planted
-            (path,) = [path for path in folder.iterdir() if old in path.read_text()]
-            path.write_text(path.read_text().replace(old, new))
+            paths = [path for path in folder.iterdir() if old in path.read_text()]
+            assert paths, f"no template has {old}"
+            for path in paths:
+                path.write_text(path.read_text().replace(old, new))
         for header in REPLACED_HEADERS:
             (folder / header).parent.mkdir(parents=True, exist_ok=True)
             (folder / header).write_text("")

@@ -104,5 +104,5 @@ def test_a_sweep_offers_the_dense_families_only_where_they_may_win():
     assert offered(packed(4096)) == {"nf4", "nf4gemv", "hopper"}
     assert offered(packed(8), tiles=((8, 32, 2048), (128, 128, 32))) == {"nf4gemv", "hopper", "multistage"}
     assert offered(packed(16).dense) == {"multistage", "hopper", "tiny"}
-    with pytest.raises(UsageError, match="needs --op nf4"):
+    with pytest.raises(UsageError, match="it is for --op nf4"):
         gather("nf4", packed(16).dense, H100, Space())

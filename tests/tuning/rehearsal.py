@@ -2,9 +2,11 @@
 
     python -m tests.tuning.rehearsal LOG STALL_AFTER ARGUMENT ...
 
-Each config's first timing adds its name to LOG. After STALL_AFTER of them, the GPU hangs.
+Each config's first timing adds its name to LOG. After STALL_AFTER of them, the GPU hangs. Under --storage, the
+study is not opened until the file named by $AFTER exists.
 """
 
+import os
 import sys
 import threading
 import time
@@ -13,7 +15,9 @@ from pathlib import Path
 import pytest
 
 from tests.tuning.fakes import FakeGpu, install
+from tests.tuning.processes import wait_until
 from tuner.__main__ import main
+from tuner.journal import open_study
 from tuner.runner import SEARCH_ROUNDS
 
 ENDED = threading.Event()
@@ -37,6 +41,11 @@ class LoggedGpu(FakeGpu):
         return super().measure(problem, builds, rounds)
 
 
+def open_later(*arguments):
+    wait_until(Path(os.environ.get("AFTER", ".")).exists)
+    return open_study(*arguments)
+
+
 if __name__ == "__main__":
     log, stall_after, *arguments = sys.argv[1:]
     patch = pytest.MonkeyPatch()
@@ -44,6 +53,7 @@ if __name__ == "__main__":
     if "--storage" in arguments:
         patch.setattr("tuner.database.HEARTBEAT_SECONDS", 1)
         patch.setattr("tuner.database.GRACE_SECONDS", 4)
+        patch.setattr("tuner.database.open_study", open_later)
     try:
         sys.exit(main(arguments))
     finally:

@@ -18,6 +18,7 @@ from tests.tuning.processes import SWEEP, rehearse, timed, wait_until
 from tuner.__main__ import main
 from tuner.database import Database
 from tuner.trial import Status, Trial
+from tuner.worker import child_environment
 
 PASSWORD = "hunter2-swordfish"
 CONFIG = parse_config(CLASSIC)
@@ -52,12 +53,15 @@ def server():
 def test_two_processes_share_a_study_and_one_takes_over_when_the_other_is_killed(server, tmp_path):
     url = f"postgresql://tuner:{PASSWORD}@{server}"
     doomed, survivor, command = tmp_path / "doomed", tmp_path / "survivor", [*SWEEP, "--storage", url]
-    # Both start on an empty database.
+    # Both start on an empty database. The survivor then waits, or it could finish before the other has stalled.
+    stalled = doomed.with_suffix(".stalled")
     with (
         rehearse(doomed, *command, "--out", tmp_path / "one", stall_after=3) as first,
-        rehearse(survivor, *command, "--out", tmp_path / "two") as second,
+        rehearse(
+            survivor, *command, "--out", tmp_path / "two", env=child_environment() | {"AFTER": str(stalled)}
+        ) as second,
     ):
-        wait_until(lambda: doomed.with_suffix(".stalled").exists() and timed(survivor))
+        wait_until(lambda: timed(survivor))
         (study,) = (optuna.load_study(study_name=name, storage=url) for name in optuna.get_all_study_names(url))
         wait_until(lambda: set(timed(doomed)) <= {t.user_attrs["config"] for t in study.trials if t.values})
         first.kill()
