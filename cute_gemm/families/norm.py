@@ -29,7 +29,7 @@ STOCK = """
 128x224x64_cooperative_s4 128x256x64_cooperative_s4 64x192x64_pingpong_s6 64x32x128_single_s4 64x32x256_single_s4
 64x48x128_single_s7 64x112x128_single_s4 64x128x64_single_s3 64x128x128_single_s4
 """
-PACES = (Pace(152, 56.4, 0.0306, 1.11), Pace(250, 10, 1, 1))  # of the two feeds
+PACES = (Pace(152, 56.4, 0.0306, 1.11), Pace(250, 10, 1, 1))  # of the two feeds; the second is not fitted
 ROW_LANES, ROWS_AT_ONCE = 8, 16  # of `RewritingFeed`
 
 
