@@ -2,53 +2,66 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
+from cute_gemm.families.rules import covering_tiles
 from cute_gemm.problem import ELEMENTWISE, FP8
+from cute_gemm.runtime.arguments import Entry
 
 if TYPE_CHECKING:
     from cute_gemm.families.space import Space
     from cute_gemm.families.stock import Stock
     from cute_gemm.layout.banks import SharedAccess
     from cute_gemm.problem import Form, Problem
-    from cute_gemm.runtime.arguments import Entry, Launch, Operands
+    from cute_gemm.runtime.arguments import Launch, Operands
     from cute_gemm.runtime.gpu import Gpu
 
 
-class Config(Protocol):
-    """A frozen choice of every parameter of one family."""
+class Config(ABC):
+    """The base of a frozen dataclass that chooses every parameter of one family."""
 
     family: ClassVar[str]
+    tile: tuple[int, int, int]
+    accumulator: str = "fp32"
 
     @property
+    @abstractmethod
     def name(self) -> str:
         """Starts with the family's name and an underscore, and parses back to this config."""
 
+    def __str__(self) -> str:
+        return self.name
+
     @property
+    @abstractmethod
     def knobs(self) -> dict[str, str | int]:
         """The parameters, as optuna and `trials.csv` see them."""
 
     @property
+    @abstractmethod
     def threads(self) -> int: ...
 
     @property
+    @abstractmethod
     def shared_bytes(self) -> int: ...
-
-    @property
-    def accumulator(self) -> str: ...
 
     @property
     def entries(self) -> tuple[Entry, ...]:
         """The kernels that one product launches, the main one first."""
+        return (Entry(self.threads, self.shared_bytes),)
 
-    def workspace_bytes(self, problem: Problem) -> int: ...
+    def tile_count(self, problem: Problem) -> int:
+        return covering_tiles(problem, *self.tile[:2])
 
+    def workspace_bytes(self, problem: Problem) -> int:
+        return 0
+
+    @abstractmethod
     def rejection(self, form: Form, gpu: Gpu) -> str | None:
         """Why this config cannot be compiled for `form` and `gpu`, or None."""
-
-    def __hash__(self) -> int: ...
 
 
 C = TypeVar("C", bound=Config)

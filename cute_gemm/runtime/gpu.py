@@ -70,6 +70,11 @@ class Gpu:
         )
 
 
+def registers_allowed(threads: int, step: int = 1) -> int:
+    """For each of so many threads on one SM, whose four schedulers each own a quarter of the registers."""
+    return min(MAX_REGISTERS, REGISTERS_PER_SM // (4 * WARP * ceil(threads / (4 * WARP))) // step * step)
+
+
 def _typical(capability: int, sms: int, threads: int, blocks: int, ghz: float, gbs: int, l2: int, gib: int) -> Gpu:
     shared_kib = (SharedMemPerCC | {120: 99})[capability]
     return Gpu(f"sm_{capability}", capability, sms, shared_kib << 10, threads, blocks, ghz, gbs, l2 << 20, gib << 30)

@@ -6,6 +6,7 @@ from functools import cached_property
 from math import ceil, gcd, prod
 from typing import ClassVar, Self
 
+from cute_gemm.families.family import Config
 from cute_gemm.families.hopper import rules
 from cute_gemm.families.hopper.rules import MAX_BOX, SWIZZLE_SPANS, WGMMA_ROWS
 from cute_gemm.families.rules import (
@@ -40,9 +41,8 @@ NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class HopperConfig:
+class HopperConfig(Config):
     family: ClassVar[str] = "hopper"
-    accumulator: ClassVar[str] = "fp32"
     example: ClassVar[str] = "hopper_128x256x64_cooperative_s4_B3M3S3_c2x1x1_k1_b8_pdl0"
     # What the other families on hopper.cuh change.
     fusion: ClassVar[str] = ""  # the only one that it serves
@@ -91,9 +91,6 @@ class HopperConfig:
             f"_{self.swizzle.tag}_c{extents_text(self.cluster)}_k{self.split}_b{self.band}"
             f"{prefetch_suffix(self.prefetch)}{'_warm' * self.warms}{'_streamb' * self.streams_b}"
         )
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def knobs(self) -> dict[str, str | int]:
@@ -331,7 +328,6 @@ class HopperConfig:
         return min(2, gpu.resident_blocks(self.threads, min(registers, EVEN_REGISTERS + 1), self.shared_bytes))
 
     def rejection(self, form: Form, gpu: Gpu) -> str | None:
-        """Why this config cannot be compiled for `form` and `gpu`, or None."""
         if gpu.capability != 90:
             return f"wgmma exists only on sm_90, not on {gpu.arch}"
         if self.fusion not in ("", form.fusion):

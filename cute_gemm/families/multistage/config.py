@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 from typing import ClassVar
 
-from cute_gemm.families.rules import covering_tiles, name_parts, ring_rejection
+from cute_gemm.families.family import Config
+from cute_gemm.families.rules import name_parts, ring_rejection
 from cute_gemm.families.space import DIRECT, epilogue_text, parse_epilogue
 from cute_gemm.layout.algebra import is_power_of_two
 from cute_gemm.layout.mma import TiledMma
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, Problem, extents_text, parse_extents
-from cute_gemm.runtime.arguments import Entry
-from cute_gemm.runtime.gpu import MAX_REGISTERS, REGISTERS_PER_SM, Gpu
+from cute_gemm.problem import ELEMENT_BYTES, VECTOR, Form, extents_text, parse_extents
+from cute_gemm.runtime.gpu import Gpu, registers_allowed
 
 ADDRESS_REGISTERS = 32  # a thread, roughly
 EXAMPLE = "multistage_128x128x32_w2x2_s3_p32x32x16_aB2M3S3_bB2M3S3_cB2M3S3"
@@ -22,7 +22,7 @@ NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class MultistageConfig:
+class MultistageConfig(Config):
     family: ClassVar[str] = "multistage"
 
     tile: tuple[int, int, int]
@@ -58,9 +58,6 @@ class MultistageConfig:
             f"_a{self.swizzle_a.tag}_b{self.swizzle_b.tag}_c{self.swizzle_c.tag if self.swizzle_c else DIRECT}"
             f"{'_fp16sums' if self.accumulator == 'fp16' else ''}"
         )
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def knobs(self) -> dict[str, str | int]:
@@ -102,17 +99,7 @@ class MultistageConfig:
 
     @property
     def register_limit(self) -> int:
-        return min(MAX_REGISTERS, REGISTERS_PER_SM // self.threads)
-
-    @property
-    def entries(self) -> tuple[Entry, ...]:
-        return (Entry(self.threads, self.shared_bytes),)
-
-    def workspace_bytes(self, problem: Problem) -> int:
-        return 0
-
-    def tile_count(self, problem: Problem) -> int:
-        return covering_tiles(problem, *self.tile[:2])
+        return registers_allowed(self.threads)
 
     def expected_blocks(self, gpu: Gpu) -> int:
         """Blocks an SM that the compiler is asked to leave room for."""
@@ -120,7 +107,6 @@ class MultistageConfig:
         return gpu.resident_blocks(self.threads, registers, self.shared_bytes)
 
     def rejection(self, form: Form, gpu: Gpu) -> str | None:
-        """Why this config cannot be compiled for `form` and `gpu`, or None."""
         if gpu.capability < 80:
             return f"cp.async needs sm_80 or later; {gpu.name} is {gpu.arch}"
         if self.accumulator == "fp16" and form.dtype != "fp16":

@@ -6,10 +6,10 @@ from math import ceil
 from typing import ClassVar
 
 from cute_gemm.families.decoding import TABLE_BYTES, codes_rejection
+from cute_gemm.families.family import Config
 from cute_gemm.families.hopper.config import SHARED_BYTES
 from cute_gemm.families.rules import (
     MAX_PREFETCH,
-    covering_tiles,
     mma_sync_rejection,
     name_parts,
     prefetch_knob,
@@ -18,9 +18,9 @@ from cute_gemm.families.rules import (
 )
 from cute_gemm.layout.algebra import WARP
 from cute_gemm.layout.swizzle import Swizzle
-from cute_gemm.problem import CODES, ELEMENT_BYTES, VECTOR, Form, Problem, extents_text, parse_extents
+from cute_gemm.problem import CODES, ELEMENT_BYTES, VECTOR, Form, extents_text, parse_extents
 from cute_gemm.runtime.arguments import Entry
-from cute_gemm.runtime.gpu import MAX_REGISTERS, REGISTERS_PER_SM, Gpu
+from cute_gemm.runtime.gpu import Gpu, registers_allowed
 
 STRIP_ROWS, STRIP_K = 16, 256  # what a warp decodes at a time
 HEIGHTS = (1, 2, 4, 8, 16)
@@ -31,9 +31,8 @@ NAME = re.compile("nf4gemv_(?P<tile>[^_]+)_s(?P<stages>[0-9]{1,9})_(?P<swizzle>[
 
 
 @dataclass(frozen=True)
-class GemvConfig:
+class GemvConfig(Config):
     family: ClassVar[str] = "nf4gemv"
-    accumulator: ClassVar[str] = "fp32"
 
     tile: tuple[int, int, int]  # its N is an argument of the launch, and its K what all warps take in one turn
     stages: int  # strips of a warp: one in its registers, and the rest in its ring
@@ -51,9 +50,6 @@ class GemvConfig:
     def name(self) -> str:
         launch = prefetch_suffix(self.prefetch)
         return f"{self.family}_{extents_text(self.tile)}_s{self.stages}_{self.swizzle.tag}{launch}"
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def knobs(self) -> dict[str, str | int]:
@@ -87,7 +83,7 @@ class GemvConfig:
     @property
     def registers(self) -> int:
         """A thread's, at most."""
-        return min(MAX_REGISTERS, REGISTERS_PER_SM // (4 * WARP * ceil(self.warps * self.expected_blocks / 4)) // 8 * 8)
+        return registers_allowed(self.threads * self.expected_blocks, step=8)
 
     @property
     def shared_bytes(self) -> int:
@@ -102,14 +98,7 @@ class GemvConfig:
     def entries(self) -> tuple[Entry, ...]:
         return (Entry(self.threads, self.shared_bytes, dependent=self.prefetch is not None),)
 
-    def tile_count(self, problem: Problem) -> int:
-        return covering_tiles(problem, *self.tile[:2])
-
-    def workspace_bytes(self, problem: Problem) -> int:
-        return 0
-
     def rejection(self, form: Form, gpu: Gpu) -> str | None:
-        """Why this config cannot be compiled for `form` and `gpu`, or None."""
         return (
             codes_rejection(form)
             or mma_sync_rejection(self.prefetch is not None, gpu)

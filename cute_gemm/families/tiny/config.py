@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from math import ceil
 from typing import ClassVar
 
-from cute_gemm.families.rules import covering_tiles, mma_sync_rejection, name_parts
+from cute_gemm.families.family import Config
+from cute_gemm.families.rules import mma_sync_rejection, name_parts
 from cute_gemm.layout.algebra import WARP, is_power_of_two
-from cute_gemm.problem import Form, Problem, extents_text, parse_extents
+from cute_gemm.problem import Form, extents_text, parse_extents
 from cute_gemm.runtime.arguments import Entry
-from cute_gemm.runtime.gpu import MAX_REGISTERS, REGISTERS_PER_SM, Gpu
+from cute_gemm.runtime.gpu import Gpu, registers_allowed
 
 LOAD_K = 32  # four lanes, with 16 bytes each
 MAX_SIDE = 32
@@ -20,9 +21,8 @@ NAME = re.compile("tiny_(?P<tile>[^_]+)_w(?P<warps>[0-9]{1,9})(?P<dependent>_pdl
 
 
 @dataclass(frozen=True)
-class TinyConfig:
+class TinyConfig(Config):
     family: ClassVar[str] = "tiny"
-    accumulator: ClassVar[str] = "fp32"
 
     tile: tuple[int, int, int]  # its K is what all warps together have in flight
     warps: int
@@ -37,9 +37,6 @@ class TinyConfig:
     @property
     def name(self) -> str:
         return f"{self.family}_{extents_text(self.tile)}_w{self.warps}{'_pdl' * self.dependent}"
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def knobs(self) -> dict[str, str | int]:
@@ -81,14 +78,7 @@ class TinyConfig:
     def entries(self) -> tuple[Entry, ...]:
         return (Entry(self.threads, self.shared_bytes, dependent=self.dependent),)
 
-    def tile_count(self, problem: Problem) -> int:
-        return covering_tiles(problem, *self.tile[:2])
-
-    def workspace_bytes(self, problem: Problem) -> int:
-        return 0
-
     def rejection(self, form: Form, gpu: Gpu) -> str | None:
-        """Why this config cannot be compiled for `form` and `gpu`, or None."""
         tile = extents_text(self.tile)
         if reason := mma_sync_rejection(self.dependent, gpu):
             return reason
@@ -100,7 +90,7 @@ class TinyConfig:
             return f"warps must be from 1 to {MAX_WARPS}, not {self.warps}"
         if self.tile[2] % (LOAD_K * self.warps):
             return f"with {self.warps} warps the tile's K must be a multiple of {LOAD_K * self.warps}; not {tile}"
-        limit = min(MAX_REGISTERS, REGISTERS_PER_SM // (4 * WARP * ceil(self.warps / 4)))
+        limit = registers_allowed(self.threads)
         if self.registers > limit:
             return (
                 f"{tile} over {self.warps} warps needs about {self.registers} registers a thread; {limit} are allowed"
