@@ -128,17 +128,13 @@ def _show(study: Callable[[Namespace], Answer], options: Namespace) -> int:
     return 0
 
 
-def count(text: str) -> int:
-    """argparse names this function in its message: "invalid count value"."""
-    if not 0 < int(text) < 10**9:
-        raise ValueError(text)
+def _whole(least: int, most: int, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and least <= float(text) <= most):
+        raise ArgumentTypeError(f"expected a whole number from {least} to {most:,}, not {text!r}")
     return int(text)
 
 
-def _launches(least: int, text: str) -> int:
-    if not (text.isascii() and text.isdigit() and least <= float(text) <= MAX_LAUNCHES):
-        raise ArgumentTypeError(f"expected a whole number from {least} to {MAX_LAUNCHES:,}, not {text!r}")
-    return int(text)
+count = partial(_whole, 1, 10**9 - 1)
 
 
 def _access_name(text: str) -> str:
@@ -217,7 +213,7 @@ def make_parser() -> Parser:
     command.add_argument("output_file", type=Path, metavar="OUTPUT_FILE")
     command.add_argument("dtype", nargs="?", default="bf16", type=str.lower, choices=DTYPES, help="default: bf16")
     for name, least, default in (("warmup", 0, 10), ("repeats", 1, 100)):
-        kind = partial(_launches, least)
+        kind = partial(_whole, least, MAX_LAUNCHES)
         command.add_argument(
             name, nargs="?", default=default, type=kind, metavar=name.upper(), help="default: %(default)s"
         )

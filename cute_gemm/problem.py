@@ -97,8 +97,10 @@ class Problem:
             return f"swiglu's N counts the gate's rows and the up projection's, so it must be even, not {self.n}"
         if self.op == NORM and self.layout[0] != "T":
             return f"{NORM} needs K contiguous in A, as under TN and TT; not {self.layout}"
-        if self.op == FP8 and (self.layout != "TN" or self.k % FP8_VECTOR):
-            return f"fp8 needs the layout TN and a K that is a multiple of {FP8_VECTOR}, not {self.layout} and {self.k}"
+        if self.op == FP8 and self.layout != "TN":
+            return f"fp8 needs K contiguous in both operands, as under TN; not {self.layout}"
+        if self.op == FP8 and self.k % FP8_VECTOR:
+            return f"fp8 needs a K that is a multiple of {FP8_VECTOR}, not {self.k}"
         return None
 
     @cached_property

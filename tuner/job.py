@@ -43,7 +43,7 @@ def tune_file(
     **options: Any,
 ) -> "Summary":
     """Does what `python -m tuner --shapes` does. `dtype`, `layout` and `batch` stand in for empty cells."""
-    rows = read_shapes(Path(path), Problem(1, 1, 1, dtype, layout, batch, op))
+    rows = read_shapes(Path(path), Problem(16, 16, 16, dtype, layout, batch, op))  # sizes that every op takes
     with _workshop(devices, options) as workshop:
         from tuner.many import tune_rows
 

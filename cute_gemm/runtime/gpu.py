@@ -33,7 +33,8 @@ class Gpu:
         match = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])a?", str(arch).strip().lower())
         capability = int("".join(match.groups())) if match else None
         if capability not in TYPICAL:
-            raise UsageError(f"expected one of {', '.join(gpu.arch for gpu in TYPICAL.values())}, not {arch!r}")
+            known = ", ".join(gpu.arch for gpu in TYPICAL.values())
+            raise UsageError(f"the architecture must be one of {known}, not {arch!r}")
         return TYPICAL[capability]
 
     @property

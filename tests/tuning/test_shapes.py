@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from cute_gemm import Problem
 from cute_gemm.errors import SetupError, UsageError
+from cute_gemm.problem import OPS
 from tests.tuning.fakes import FakeGpu, install
 from tuner.__main__ import main
 from tuner.shapes import MAX_ROWS, TOTALS, parse_shapes, read_shapes
@@ -126,3 +127,14 @@ def test_one_summary_links_each_report_keeps_names_as_text_and_can_be_rebuilt(tm
     (folder / "report.md").unlink()
     assert main(["report", str(folder)]) == 0
     assert (folder / "report.md").read_text() == text
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_file_is_tuned_under_every_op_and_its_reports_can_be_rebuilt(op, tmp_path, monkeypatch):
+    install(monkeypatch, FakeGpu)
+    monkeypatch.setenv("CUTE_GEMM_CACHE", str(tmp_path / "cache"))
+    (path := tmp_path / "model.csv").write_text("m,n,k\n24,2048,512\n")
+    assert main(["--shapes", str(path), "--op", op, "--quick", "--out", str(tmp_path / "out")]) == 0
+    (summary,) = tmp_path.glob("out/*/summary.csv")
+    assert pd.read_csv(summary)[["op", "status"]].values.tolist() == [[op, "ok"]]
+    assert [main(["report", str(folder)]) for folder in tmp_path.glob("out/*")] == [0, 0]
