@@ -85,7 +85,12 @@ class Emulator:
         """For a fixture. Builds each (name, form, planted) on every core, in the order of the tests."""
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         builds = {key: pool.submit(self.build, parse_config(key[0]), *key[1:]) for key in wanted}
-        yield lambda name, form=None, planted=None: builds[name, form or Form(), planted].result()
+
+        @cache
+        def built(key):  # under -k, a test does not wait for the builds before its own
+            return self.build(parse_config(key[0]), *key[1:]) if builds[key].cancel() else builds[key].result()
+
+        yield lambda name, form=None, planted=None: built((name, form or Form(), planted))
         pool.shutdown(cancel_futures=True)
 
     def _library(self, source, entry_names, planted=None):

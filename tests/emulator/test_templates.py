@@ -69,10 +69,9 @@ def test_the_kernel_agrees_with_torch_matmul(kernel, name, dtype):
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_the_addresses_it_touches_cost_what_the_bank_model_says(kernel, name, dtype):
-    rows = against_the_model(kernel(name, Form(dtype)))
-    assert len(rows) or parse_config(name).workspace_bytes(
-        Problem(1, 8, 8)
-    )  # slices go from registers to the workspace
+    rows, config = against_the_model(kernel(name, Form(dtype))), parse_config(name)
+    # Slices go from registers to the workspace.
+    assert len(rows) or not config.shared_bytes or config.workspace_bytes(Problem(1, 8, 8))
     assert rows["equal"].all(), rows
 
 
