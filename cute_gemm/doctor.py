@@ -14,7 +14,6 @@ from cute_gemm.runtime.gpu import Gpu
 
 PROBLEM = Problem(200, 136, 72)
 TORCH_REMEDY = "install a CUDA 13 build: pip install --force-reinstall 'torch>=2.11'"
-TOOLKIT_REMEDY = "pip install 'cuda-toolkit[nvrtc,cccl,cudart,crt]==13.0.*' nvidia-cutlass==4.2.0.0"
 
 
 @dataclass(frozen=True)
@@ -102,8 +101,8 @@ CHECKS: tuple[tuple[str, Callable[[], str], tuple[str, ...], str], ...] = (
     ("driver", _driver, (), "install NVIDIA driver 580 or later; in a container, start it with --gpus all"),
     ("GPU", _gpu, ("driver",), "use a GPU of sm_80 or later, and look at nvidia-smi and CUDA_VISIBLE_DEVICES"),
     ("torch", _torch, (), TORCH_REMEDY),
-    ("NVRTC", _nvrtc, (), TOOLKIT_REMEDY),
-    ("headers", _headers, ("NVRTC",), TOOLKIT_REMEDY),
+    ("NVRTC", _nvrtc, (), compiler.INSTALL_TOOLKIT),
+    ("headers", _headers, ("NVRTC",), compiler.INSTALL_TOOLKIT),
     ("cache", _cache, (), "set CUTE_GEMM_CACHE to a folder that you can write to"),
     (
         "profiler",
@@ -112,7 +111,7 @@ CHECKS: tuple[tuple[str, Callable[[], str], tuple[str, ...], str], ...] = (
         "only --counters needs it: install Nsight Compute, and run as root or load the driver with "
         "NVreg_RestrictProfilingToAdminUsers=0",
     ),
-    ("build", _build, ("NVRTC", "headers"), TOOLKIT_REMEDY),
+    ("build", _build, ("NVRTC", "headers"), compiler.INSTALL_TOOLKIT),
     (
         "run",
         _run,

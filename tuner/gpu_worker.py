@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -21,8 +21,6 @@ from tuner.crew import DEVICE, timer
 from tuner.limits import least_possible_us
 from tuner.trial import Rival, Status, Trial
 from tuner.worker import Worker, WorkerDiedError
-
-T = TypeVar("T")
 
 START_SECONDS = 300
 COMPILE_SECONDS = 300  # torch.compile builds and times dozens of Triton kernels
@@ -63,7 +61,7 @@ def _enlist_rival(problem: Problem, environment: Mapping[str, str]) -> Rival:
         return Rival(failure=str(error))
 
 
-def _plainly(function: Callable[..., T], *arguments: Any) -> T:
+def _plainly[T](function: Callable[..., T], *arguments: Any) -> T:
     try:
         return function(*arguments)
     except Exception as error:  # of any class, and torch's own would import torch in the parent
@@ -123,7 +121,7 @@ class GpuWorker:
         except CudaError as error:
             return Rival(failure=str(error))
 
-    def run(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
+    def run[T](self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """Any work on the GPU. However it fails, that is a CudaError of one line, and the worker is replaced."""
         try:
             result: T = self._call(_plainly, function, *arguments, timeout=timeout)
@@ -143,7 +141,7 @@ class GpuWorker:
     def close(self) -> None:
         self._worker.close()
 
-    def _call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
+    def _call[T](self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         while not self._turn.is_locked:
             if self._worker.closed:  # as after Ctrl-C, which must not wait for another job
                 raise CancelledError

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import optuna
@@ -20,8 +20,6 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from cute_gemm.errors import UsageError
 from cute_gemm.families import Config
 from tuner.trial import Trial
-
-T = TypeVar("T")
 
 FORMAT = 1
 OBJECTIVES = ("latency_us", "excess_wavefronts")
@@ -108,7 +106,7 @@ class Journal:
         self._study.add_trial(frozen)
         self._read(frozen)
 
-    def note(self, key: str, kind: type[T]) -> T | None:
+    def note[T](self, key: str, kind: type[T]) -> T | None:
         """What is no trial of its own, such as a sweep's findings. None if there is none yet."""
         value = self._notes.user_attrs.get(key)
         return None if value is None else msgspec.convert(value, kind)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from cute_gemm.errors import UsageError
 from cute_gemm.families.hopper.config import ARRANGEMENTS
@@ -17,7 +17,6 @@ from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ACCUMULATORS, VECTOR, Problem, extents_text, parse_extents
 from tuner import defaults
 
-T = TypeVar("T")
 Texts = str | Iterable[str]
 
 
@@ -132,7 +131,7 @@ def _arrangement(text: str) -> str:
     return spellings[letters]
 
 
-def _each(option: str, texts: object, parse: Callable[[str], T]) -> tuple[T, ...]:
+def _each[T](option: str, texts: object, parse: Callable[[str], T]) -> tuple[T, ...]:
     try:
         return tuple(dict.fromkeys(map(parse, _listed(texts))))
     except UsageError as error:

@@ -66,12 +66,12 @@ class Search:
         progress = self.spent / self.budget
         untried = np.flatnonzero(self._untried)
         if progress < FAVOURITE_SHARE:
-            index = untried[0]
+            index = int(untried[0])
         elif progress < FAVOURITE_SHARE + RANDOM_SHARE:
-            index = self._random.choice(untried)
+            index = int(self._random.choice(untried))
         else:
             index = self._proposed(untried)
-        return self.take(self._candidates[int(index)].name, searched=True)
+        return self.take(self._candidates[index].name, searched=True)
 
     def _proposed(self, untried: np.ndarray) -> int:
         self._picks = [index for index in self._picks if self._untried[index]]

@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import msgspec
 
@@ -21,9 +21,6 @@ class Stored(Protocol):
     def folder(self) -> Path: ...
 
 
-S = TypeVar("S", bound=Stored)
-
-
 def save(contents: Stored) -> None:
     fields = msgspec.to_builtins(contents, enc_hook=lambda _: "")  # a folder is wherever the file is found
     text = msgspec.json.encode({"format": FORMAT, "kind": type(contents).__name__, "contents": fields})
@@ -31,7 +28,7 @@ def save(contents: Stored) -> None:
         draft.write_bytes(gzip.compress(text, compresslevel=6, mtime=0))
 
 
-def load(folder: Path, *kinds: type[S]) -> S:
+def load[S: Stored](folder: Path, *kinds: type[S]) -> S:
     if not (path := folder / FILE).is_file():
         unfinished = "; the command that began it resumes and finishes it" * (folder / "study").is_dir()
         raise UsageError(f"{folder} holds no finished sweep, since it has no {FILE}{unfinished}")

@@ -15,11 +15,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cute_gemm.errors import SetupError
-
-T = TypeVar("T")
 
 
 class WorkerDiedError(RuntimeError):
@@ -61,7 +59,7 @@ class Worker:
             self._process = self._process or self._spawn()
             return self._process
 
-    def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """Raises what `function` raises, TimeoutError, WorkerDiedError or SetupError; once closed, CancelledError."""
         popen, connection, _ = self.start()
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 from cute_gemm.families.rules import covering_tiles
 from cute_gemm.problem import ELEMENTWISE, FP8
@@ -64,11 +64,8 @@ class Config(ABC):
         """Why this config cannot be compiled for `form` and `gpu`, or None."""
 
 
-C = TypeVar("C", bound=Config)
-
-
 @dataclass(frozen=True)
-class Family(Generic[C]):
+class Family[C: Config]:
     name: str
     parse: Callable[[str], C]
     options: tuple[str, ...]  # the fields of Space that mean something to it

@@ -2,7 +2,7 @@
 
 import re
 from math import ceil
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from cute_gemm.families.space import STAGES
 from cute_gemm.problem import ELEMENT_BYTES, NORM, Problem, extents_text
 from cute_gemm.runtime.gpu import Gpu
 
-T = TypeVar("T", bound="float | np.ndarray")
 MAX_PREFETCH = 64
 ROWWISE_US = 2.5  # the least that a kernel of rowwise.cuh adds
 
@@ -70,6 +69,6 @@ def copy_us(problem: Problem, gpu: Gpu, m: Any) -> Any:
     return ROWWISE_US + ELEMENT_BYTES * m * moved / (0.9e3 * gpu.bandwidth_gbs)
 
 
-def overlapped(*times: T, power: float = 3) -> T:
+def overlapped[T: float | np.ndarray](*times: T, power: float = 3) -> T:
     """Work on separate units overlaps, but never perfectly. A higher power is closer to the longest alone."""
     return cast(T, sum(time**power for time in times) ** (1 / power))

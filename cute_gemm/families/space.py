@@ -1,11 +1,9 @@
 """The part of a search that the user has pinned down."""
 
 from dataclasses import dataclass, fields
-from typing import TypeVar
 
 from cute_gemm.layout.swizzle import Swizzle
 
-T = TypeVar("T")
 STAGES = range(2, 9)
 DIRECT = "direct"  # an epilogue that stores straight from registers, and so has no swizzle
 
@@ -39,7 +37,7 @@ class Space:
         return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
 
 
-def one_factor_rows(config: T, factors: dict[str, list[T]]) -> dict[str, list[T]]:
+def one_factor_rows[T](config: T, factors: dict[str, list[T]]) -> dict[str, list[T]]:
     """Each factor's distinct configs with `config` among them, where that leaves something to compare."""
     rows = {factor: list(dict.fromkeys([*configs, config])) for factor, configs in factors.items()}
     return {factor: configs for factor, configs in rows.items() if len(configs) > 1}

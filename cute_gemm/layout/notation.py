@@ -1,13 +1,13 @@
 """Layouts as text: read as CuTe prints them, written for people and for C++."""
 
 import re
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 from pycute import Layout
 
 from cute_gemm.errors import UsageError
 
-IntTuple: TypeAlias = "int | tuple[IntTuple, ...]"
+type IntTuple = int | tuple[IntTuple, ...]
 
 MAX_CHARACTERS = 1000
 MAX_DEPTH = 12

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,7 +26,6 @@ Routine = Callable[[int, int, int, Tensor | None, float, float], Tensor | None]
 
 OVERLAP = "out overlaps an operand, which the kernel reads while it writes"
 
-T = TypeVar("T")
 routines: dict[Any, Any] = {}  # of every function, by its arguments' shapes and strides
 
 
@@ -104,7 +103,7 @@ def _unhurried(
     return result
 
 
-def remember(key: Any, routine: T) -> T:
+def remember[T](key: Any, routine: T) -> T:
     if len(routines) >= MAX_ROUTINES:
         routines.clear()
     routines[key] = routine

@@ -62,7 +62,7 @@ def span_bytes(tensor: Tensor) -> int:
 def overlap(first: Tensor, second: Tensor) -> bool:
     """Whether they share an element. numpy works that out from the addresses alone, and reads nothing."""
     try:
-        return bool(np.shares_memory(_addresses(first), _addresses(second), max_work=OVERLAP_WORK))  # type: ignore[arg-type]
+        return bool(np.shares_memory(_addresses(first), _addresses(second), max_work=OVERLAP_WORK))
     except np.exceptions.TooHardError:
         return True
 

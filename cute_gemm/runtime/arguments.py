@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import Any, TypeVar
+from typing import Any
 
 from cute_gemm.errors import UsageError
 from cute_gemm.problem import Problem
 
-S = TypeVar("S", bound=ctypes.Structure)
 Grid = tuple[int, int]
 ENTRY = "gemm"
 TensorMap = ctypes.c_uint64 * 16
@@ -115,7 +114,7 @@ class Paddings(ctypes.Structure):
     _fields_ = (("each", Padding * 3),)
 
 
-def aligned_new(kind: type[S]) -> S:
+def aligned_new[S: ctypes.Structure](kind: type[S]) -> S:
     """The driver writes tensor maps only at aligned addresses, and a kernel's struct is padded to one."""
     buffer = ctypes.create_string_buffer(ctypes.sizeof(kind) + 2 * MAP_ALIGNMENT)
     return kind.from_buffer(buffer, -ctypes.addressof(buffer) % MAP_ALIGNMENT)

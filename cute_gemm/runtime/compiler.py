@@ -24,6 +24,7 @@ OPTIONS = (
     "--no-cache",  # a hit in the driver's own cache would skip ptxas and its report
     "-D_CCCL_META_UNROLL_LIMIT=4",  # at its default of 16, libcu++'s type lists take a third of a compile
 )
+INSTALL_TOOLKIT = "pip install 'cuda-toolkit[nvrtc,cudart,crt]<14' 'nvidia-cuda-cccl==13.0.*' nvidia-cutlass==4.2.0.0"
 PCH_HEAP_BYTES = 1 << 30  # the default is too small for CuTe
 
 
@@ -48,7 +49,7 @@ def include_folders() -> tuple[Path, ...]:
     for library in ("cudart", "cccl"):
         folder = find_nvidia_header_directory(library)
         if folder is None:
-            raise SetupError(f"no {library} headers found; run: pip install 'cuda-toolkit[{library}]==13.0.*'")
+            raise SetupError(f"no {library} headers found; run: {INSTALL_TOOLKIT}")
         folders.append(Path(folder))
     return (*folders, folders[-1].parent)  # CUTLASS includes <cccl/cuda/std/...>
 

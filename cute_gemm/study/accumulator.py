@@ -22,7 +22,8 @@ def simulated_errors(depths: list[int]) -> dict[str, list[float]]:
     exact = terms.cumsum(axis=0)
     errors: dict[str, list[float]] = {}
     for accumulator, sum_type in zip(ACCUMULATORS, (np.float32, np.float16), strict=True):
-        sums, errors[accumulator] = np.zeros((SIDE, SIDE), sum_type), []
+        sums: np.ndarray = np.zeros((SIDE, SIDE), sum_type)
+        errors[accumulator] = []
         for step, term in enumerate(terms):
             sums = (sums + term).astype(sum_type)
             if (step + 1) * ATOM[2] in depths:

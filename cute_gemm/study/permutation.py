@@ -24,7 +24,8 @@ def owners(mma: TiledMma, operand: Operand) -> tuple[Offsets, Offsets]:
     shape = tuple(mma.tile[axis] for axis in AXES[operand])
     held = mma.partition(operand, row_major(*shape)).offsets().T
     _, first = np.unique(held, return_index=True)
-    return np.divmod(first.reshape(shape), held.shape[1])
+    threads, values = np.divmod(first.reshape(shape), held.shape[1])
+    return threads, values
 
 
 def explain_permutation(mma: TiledMma) -> Answer:
