@@ -11,6 +11,7 @@ from cute_gemm.gemm import build
 from cute_gemm.problem import Form
 from cute_gemm.rowwise import Function, rowwise
 from cute_gemm.runtime.cache import compile_cached
+from cute_gemm.runtime.compiler import versions
 from cute_gemm.runtime.gpu import Gpu
 from tests.samples import BY_FAMILY
 
@@ -57,6 +58,11 @@ def test_stores_straight_from_swapped_sums_do_not_serialise_wgmma():
 
 @pytest.mark.gpu  # it needs none, but takes minutes
 @pytest.mark.parametrize("config", STOCK, ids=str)
-def test_nor_does_it_in_another_form(config):
-    forms = [Form("bf16", "NT", True, "row"), Form("bf16", "TT", False, "matrix"), Form("fp16", "TT", False)]
-    assert [spill_bytes(config, form) for form in forms] == [0] * len(forms)
+@pytest.mark.parametrize(
+    "form", [Form("bf16", "NT", True, "row"), Form("bf16", "TT", False, "matrix"), Form("fp16", "TT", False)]
+)
+def test_nor_does_it_in_another_form(config, form, request):
+    known = form.addend == "matrix" and config.tile[:2] in ((192, 128), (192, 208), (256, 192))
+    if known and versions()["NVRTC"] == "13.2":
+        request.applymarker(pytest.mark.xfail(reason="NVRTC 13.2 spills: see docs/testing.md", strict=True))
+    assert spill_bytes(config, form) == 0

@@ -1,4 +1,4 @@
-"""The Hopper kernels that untuned calls choose from. None spills in any form: see docs/testing.md."""
+"""The Hopper kernels that untuned calls choose from. They should spill in no form: see docs/testing.md."""
 
 from collections.abc import Sequence
 from functools import cache
