@@ -24,7 +24,9 @@ OPTIONS = (
     "--no-cache",  # a hit in the driver's own cache would skip ptxas and its report
     "-D_CCCL_META_UNROLL_LIMIT=4",  # at its default of 16, libcu++'s type lists take a third of a compile
 )
-INSTALL_TOOLKIT = "pip install 'cuda-toolkit[nvrtc,cudart,crt]<14' 'nvidia-cuda-cccl==13.0.*' nvidia-cutlass==4.2.0.0"
+INSTALL_TOOLKIT = (
+    "pip install 'cuda-toolkit[nvrtc,cudart,crt]==13.*' 'nvidia-cuda-cccl==13.0.*' nvidia-cutlass==4.2.0.0"
+)
 PCH_HEAP_BYTES = 1 << 30  # the default is too small for CuTe
 
 
