@@ -8,12 +8,13 @@ from statistics import geometric_mean
 import pytest
 
 from cute_gemm.errors import SetupError
+from cute_gemm.families import default_config
 from cute_gemm.runtime.compiler import Binary
 from tests.tuning.fakes import FakeGpu
 from tuner import defaults
 from tuner.__main__ import main
 from tuner.bench import tuning
-from tuner.replay import judge
+from tuner.replay import Recording, judge
 from tuner.result import Result
 from tuner.stored import load
 from tuner.trial import Rival, Status, Timing
@@ -46,7 +47,16 @@ def test_a_search_of_one_kernel_would_miss_that(recordings, monkeypatch):
 def test_the_cost_model_ranks_and_predicts_shapes_that_it_has_not_seen(judgements):
     assert min(each.rank_correlation for each in judgements) > 0.6
     assert max(each.typical_error for each in judgements) < 0.15
-    assert geometric_mean(each.untuned for each in judgements) < 1.15
+
+
+def test_the_untuned_choice_is_near_the_best(recordings):
+    def slowdown(result):
+        """Where its prefetch was not recorded, it gets no credit for that."""
+        recording, config = Recording(result), default_config(result.problem, result.gpu)
+        return recording.slowdown(config.name) or recording.slowdown(replace(config, prefetch=0).name)
+
+    assert geometric_mean(map(slowdown, recordings.values())) < 1.12
+    assert slowdown(recordings["12x7168x5120-bf16"]) < 1.06  # 1.18 with no prefetch
 
 
 def test_a_report_is_rebuilt_from_another_machines_results(tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """The Hopper kernels that untuned calls choose from. They should spill in no form: see docs/testing.md."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
+from math import ceil
 
 from cute_gemm.families.hopper.config import HopperConfig
 from cute_gemm.families.hopper.field import DENSE, Field, Kernels, Variant
@@ -23,6 +25,8 @@ SPLIT_K = """
 128x128x64_cooperative_s7 64x16x256_single_s5 64x32x128_single_s4 64x32x128_single_s8 64x64x128_single_s7
 64x96x128_single_s5 16x64x128_single_swapped_s8 32x64x128_single_swapped_s8 96x64x128_single_swapped_s5
 """
+# So few rows wait for B to come from DRAM. Of a larger B they prefetch this much, under the previous kernel.
+FEW_ROWS, PREFETCHED_BYTES, PREFETCHED_TILES = 128, 21e6, 8
 
 
 def stock_configs(variant: Variant, whole_k: str, split_k: str = "") -> tuple[HopperConfig, ...]:
@@ -44,6 +48,17 @@ def stock(
     if not kernels.configs:
         return None
     field = Field(kernels, problem, gpu, ms)
-    return Stock(
-        field.times.min(axis=2), lambda row, kernel: field.config(row, kernel, field.times[row, kernel].argmin())
-    )
+
+    def config(row: int, kernel: int) -> HopperConfig:
+        chosen = field.config(row, kernel, field.times[row, kernel].argmin())
+        return _prefetching_b(chosen, problem) if ms[row] <= FEW_ROWS else chosen
+
+    return Stock(field.times.min(axis=2), config)
+
+
+def _prefetching_b(config: HopperConfig, problem: Problem) -> HopperConfig:
+    """A search finds this by itself. NF4 waits on its decoding, and gains nothing."""
+    share = PREFETCHED_BYTES / problem.b_bytes
+    if share >= 1 or not config.streams_b or problem.op == "nf4":
+        return config
+    return replace(config, prefetch=min(PREFETCHED_TILES, ceil(share * config.k_tiles(problem.k))))
