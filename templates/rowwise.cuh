@@ -4,7 +4,7 @@
 //   Function     one of the four below
 //   Lanes        the threads that share a row: a power of two
 //   Part, Span   a thread's vectors among the Span columns that they hold
-//   Long         whether rows are longer than that. They are then read twice, the second time from the L2.
+//   Long         whether rows are longer than that. All spans but the last are then read twice.
 #pragma once
 
 #include "activation.cuh"
@@ -121,11 +121,11 @@ CUTE_DEVICE void rowwise(RowArguments<Element, Output> const& args) {
   wait_for_previous_kernel();
   admit_next_kernel();
   RowVectors<Part, Element> tXrX, tXrY;
-  auto load = [&](int first) {
-    tXrX.load(input + first, cols - first);
+  auto load = [&](int first, bool input_too) {
+    if (input_too) tXrX.load(input + first, cols - first);
     if constexpr (Function::HasOther) tXrY.load(other + first, cols - first);
   };
-  if constexpr (!Config::Long) load(0);
+  if constexpr (!Config::Long) load(0, true);
 
   float factor = 1;
   if constexpr (Function::Folds) {
@@ -141,8 +141,9 @@ CUTE_DEVICE void rowwise(RowArguments<Element, Output> const& args) {
     factor = Function::factor(folded<Fold, Lanes>(total), args, own == 0 && cols > 0 ? args.scales + row : nullptr);
   }
 
-  for (int span = 0; span < spans; ++span) {
-    if constexpr (Config::Long) load(span * Span);
+  // Backwards: the last span is still in registers, and those before it are the likeliest to be in the L2.
+  for (int span = spans - 1; span >= 0; --span) {
+    if constexpr (Config::Long) load(span * Span, !Function::Folds || span < spans - 1);
     CUTE_UNROLL
     for (int v = 0; v < Part::Count; ++v) {
       cutlass::Array<float, Width> values;

@@ -12,7 +12,7 @@ from tests.fused.samples import BRAIN, E4M3, HALF, assert_rounded_once
 from tests.operands import scattered
 
 # Within a warp, over warps, not aligned, and longer than a block's registers.
-WIDTHS = [(256, BRAIN), (2056, HALF), (77, HALF), (32776, BRAIN)]
+WIDTHS = [(256, BRAIN), (2056, HALF), (77, HALF), (65544, BRAIN)]
 
 
 def normalized(input, weight, eps=1e-6):

@@ -24,7 +24,16 @@ from tuner.measure.timing import Racer, fastest
 from tuner.runner import RACE_ROUNDS
 
 Function = Callable[..., Any]
-ROWS = ((81920, 256), (4096, 4096), (16384, 5120), (262144, 128), (1024, 28672), (8192, 3001), (16, 4096))
+ROWS = (
+    (81920, 256),
+    (4096, 4096),
+    (16384, 5120),
+    (262144, 128),
+    (1024, 28672),
+    (8192, 3001),
+    (16, 4096),
+    (256, 131072),
+)
 POINTS = 2**25  # of a large batch of transforms
 TRANSFORMS = (
     *((items, 512) for items in (64, 512, 4096)),
