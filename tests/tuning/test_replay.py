@@ -49,14 +49,15 @@ def test_the_cost_model_ranks_and_predicts_shapes_that_it_has_not_seen(judgement
     assert max(each.typical_error for each in judgements) < 0.15
 
 
-def test_the_untuned_choice_is_near_the_best(recordings):
-    def slowdown(result):
-        """Where its prefetch was not recorded, it gets no credit for that."""
-        recording, config = Recording(result), default_config(result.problem, result.gpu)
-        return recording.slowdown(config.name) or recording.slowdown(replace(config, prefetch=0).name)
+def test_the_untuned_choice_is_near_the_best(recordings, judgements):
+    def without_prefetch(result):
+        """For a choice whose prefetch was not recorded, and so earns no credit."""
+        return Recording(result).slowdown(replace(default_config(result.problem, result.gpu), prefetch=0).name)
 
-    assert geometric_mean(map(slowdown, recordings.values())) < 1.12
-    assert slowdown(recordings["12x7168x5120-bf16"]) < 1.06  # 1.18 with no prefetch
+    pairs = zip(recordings.items(), judgements, strict=True)
+    slowdowns = {name: judged.untuned or without_prefetch(result) for (name, result), judged in pairs}
+    assert geometric_mean(slowdowns.values()) < 1.12
+    assert slowdowns["12x7168x5120-bf16"] < 1.06  # 1.18 with no prefetch
 
 
 def test_a_report_is_rebuilt_from_another_machines_results(tmp_path, monkeypatch):
