@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cute_gemm.call import View
 from cute_gemm.errors import UsageError
@@ -104,15 +103,18 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, 
 
 
 def _backward(ctx: Any, grad: Tensor | None, *_: object) -> tuple[Tensor | None, ...]:
-    """torch's kernel needs the rows' factors, and has no derivative. Failing that, torch does both passes."""
+    """torch's kernel needs the rows' factors, and has no derivative. Failing that, the formula is spelled out."""
     input, weight, *factors = ctx.saved_tensors
     if grad is None:
         return None, None, None
     if factors and not torch.is_grad_enabled():
         kernel = torch.ops.aten._fused_rms_norm_backward.default
         return *kernel(grad.contiguous(), input, weight.shape, *factors, weight, ctx.needs_input_grad[:2]), None
-    differentiated = torch.func.vjp(lambda x, w: functional.rms_norm(x, w.shape, w, ctx.eps), input, weight)
-    return *differentiated[1](grad), None
+    wide, grad = input.float(), grad.float()
+    factor = torch.rsqrt(wide.square().mean(-1, keepdim=True) + ctx.eps)
+    unit, weighted = wide * factor, grad * weight
+    grad_input = factor * (weighted - unit * (weighted * unit).mean(-1, keepdim=True))
+    return grad_input.to(input.dtype), (grad * unit).sum_to_size(weight.shape).to(weight.dtype), None
 
 
 def _new_product(input: Tensor, norm_weight: Tensor, weight: Tensor, eps: float, config: str | None) -> Tensor:

@@ -137,7 +137,8 @@ def test_the_norms_gradients_are_torchs(device, view):
 
 def test_the_norms_gradient_has_a_gradient(device):
     def slope(norm, input, weight):
-        return torch.autograd.grad(norm(input, weight), input, torch.ones_like(input), create_graph=True)[0]
+        with torch.autograd.graph.save_on_cpu():  # as offloading does; `torch.func` refuses such hooks
+            return torch.autograd.grad(norm(input, weight), input, torch.ones_like(input), create_graph=True)[0]
 
     operands = normal(5, 64, dtype=HALF, device=device), normal(64, dtype=HALF, device=device)
     assert gradients_match(partial(slope, cute_gemm.rms_norm), partial(slope, reference.rms_norm), *operands)
