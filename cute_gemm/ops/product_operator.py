@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _has_storage
 
 from cute_gemm.ops import eager
 from cute_gemm.ops.checks import result_shape
@@ -60,7 +61,9 @@ def _gradient(left: Tensor, right: Tensor, shape: tuple[int, ...], alpha: float,
         return _gradient(right.mT, left.mT, (*shape[:-2], shape[-1], shape[-2]), alpha, False).mT
     if len(shape) == 2 and left.ndim > 2:  # the sum over the batch is more of K
         left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
-    multiply = product.dispatched if torch.is_grad_enabled() or watched(left, right) else _run
+    # `is_grads_batched` makes tensors without memory that look plain.
+    seen = torch.is_grad_enabled() or watched(left, right) or not (_has_storage(left) and _has_storage(right))
+    multiply = product.dispatched if seen else _run
     gradient: Tensor = multiply(left, right, None, alpha)
     return gradient if gradient.shape == shape else gradient.sum_to_size(shape)
 

@@ -66,6 +66,12 @@ def test_a_gradient_has_a_gradient(device):
     assert_equal(second(cute_gemm.matmul, x, w), second(torch.matmul, x.double(), w.double()))
 
 
+def test_a_batch_of_upstream_gradients_gives_torchs_jacobian(device):
+    jacobian = partial(torch.autograd.functional.jacobian, vectorize=True)
+    x, w = leaves([(2, 8), (3, 8)], device)
+    assert_equal(jacobian(cute_gemm.linear, (x, w)), jacobian(F.linear, (x.double(), w.double())))
+
+
 def test_a_forward_mode_derivative_is_refused_and_not_dropped(device):
     x = whole_numbers(8, 8, device=device)
     with forward_ad.dual_level(), pytest.raises(UsageError, match="forward-mode"):
