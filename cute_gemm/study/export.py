@@ -22,6 +22,7 @@ def standalone_source(config: Config, form: Form, gpu: Gpu, file_name: str) -> s
     return (
         f"// {config.name}, {form.dtype}, {form.layout}. Build with:\n//   {comment}\n"
         "// Any CUTLASS 4.2 include folder will do. Call launch_gemm, near the end of this file.\n\n"
+        "#ifndef NDEBUG\n#define NDEBUG  // an assert in CUTLASS is a call, which has ptxas serialise wgmma\n#endif\n\n"
         + _inlined(f"{family.source(config, form, gpu)}\n{family.launcher(config, form)}", set())
     )
 

@@ -22,7 +22,10 @@ def build_as_its_first_lines_say(command, folder, options, *more_flags):
     command.text(f"export {options} -o '{folder}/my gemm.cu'")
     build = shlex.split((folder / "my gemm.cu").read_text().splitlines()[1].removeprefix("//"))
     path = f"{Path(find_tool('nvcc')).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run([*build, *more_flags], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+    log = subprocess.check_output(
+        [*build, *more_flags], cwd=folder, env=os.environ | {"PATH": path}, stderr=subprocess.STDOUT, text=True
+    )
+    assert "serialized" not in log
     return folder / "libmy gemm.so"
 
 
