@@ -9,10 +9,10 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from cute_gemm.cli import Parser, exit_status
+from cute_gemm.cli import Once, Parser, exit_status
 from cute_gemm.errors import UsageError
 from cute_gemm.layout.mma import TiledMma
-from cute_gemm.layout.notation import parse_layout
+from cute_gemm.layout.notation import parse_layout, parse_tiler
 from cute_gemm.layout.swizzle import NO_SWIZZLE, Swizzle
 from cute_gemm.problem import DTYPES, GROUP, LAYOUTS, Form, parse_extents
 from cute_gemm.study.accumulator import DEPTHS, explain_accumulator
@@ -44,7 +44,7 @@ def swizzle(options: Namespace) -> Answer:
             raise UsageError("--tiler goes with --tv")
         accesses = [usual_access(tile, name, options.across) for name in options.access or ["ldmatrix"]]
     else:
-        tiler = None if options.tiler is None else parse_extents(options.tiler.strip("() ").replace("_", ""), "MxN")
+        tiler = None if options.tiler is None else parse_tiler(options.tiler)
         accesses = [own_access(tile, name, parse_layout(options.tv), tiler) for name in options.access or [None]]
     return explain_swizzles(tile, accesses, given or (NO_SWIZZLE if options.pad else None))
 
@@ -173,7 +173,7 @@ def make_parser() -> Parser:
     command.add_argument("--rows", type=count, help="default: 64, or as many as fit")
     command.add_argument("--pad", type=int, help="elements added to each row")
     command.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPE_BYTES, help="default: %(default)s")
-    command.add_argument("--swizzle", metavar="B,M,S", help="judge this one")
+    command.add_argument("--swizzle", action=Once, metavar="B,M,S", help="judge this one")
     command.add_argument("--unit", default="elements", choices=("elements", "bytes"), help="of --swizzle's offsets")
     command.add_argument(
         "--access",

@@ -15,6 +15,15 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(re.sub(r"[^\s=]*(://|:\S*@)\S*", "URL", message))
 
 
+class Once(argparse.Action):
+    """For an option that looks as if it could be repeated, where argparse would drop all but the last."""
+
+    def __call__(self, _: object, options: argparse.Namespace, value: object, option: str | None = None) -> None:
+        if getattr(options, self.dest) is not None:
+            raise argparse.ArgumentError(self, "it takes one value, and was given twice")
+        setattr(options, self.dest, value)
+
+
 def exit_status(program: str, command: Callable[[], int]) -> int:
     try:
         return command()

@@ -90,6 +90,19 @@ def parse_layout(text: str) -> Layout:
     return layout
 
 
+def parse_tiler(text: str) -> tuple[Layout, Layout]:
+    """`32x16`, or a Tiler_MN as CuTe prints it: a size or a layout for each of the two modes."""
+    reader = Reader(text)
+    bracket = reader.accept(r"\(")
+    down = reader.layout()
+    reader.expect("[,x\N{MULTIPLICATION SIGN}]", "'x' or ','")
+    across = reader.layout()
+    if bracket:
+        reader.expect(r"\)", "')'")
+    reader.end()
+    return down, across
+
+
 def layout_text(layout: Layout) -> str:
     return str(layout).replace(" ", "").replace(",)", ")")
 

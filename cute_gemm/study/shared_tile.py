@@ -1,10 +1,11 @@
 """A tile of shared memory as a user describes it, and the addresses that a warp's accesses give."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import gcd
 
 import numpy as np
-from pycute import Layout, coalesce, make_layout
+from pycute import Layout, coalesce, complement, make_layout
 
 from cute_gemm.errors import UsageError
 from cute_gemm.layout.algebra import WARP, Offsets, log2, modes, offsets
@@ -147,7 +148,7 @@ def usual_access(tile: SharedTile, name: str, across: int | None) -> Access:
     return _access(description, blocks.reshape(1, -1, vector), tile)
 
 
-def own_access(tile: SharedTile, name: str | None, tv: Layout, tiler: tuple[int, ...] | None) -> Access:
+def own_access(tile: SharedTile, name: str | None, tv: Layout, tiler: tuple[Layout, Layout] | None) -> Access:
     """A thread-value layout, which maps to column-major indices of `tiler`. No `name` takes the widest vector."""
     rows, cols = tile.table().shape
     if len(tv) != 2:
@@ -159,16 +160,15 @@ def own_access(tile: SharedTile, name: str | None, tv: Layout, tiler: tuple[int,
             f"the thread-value layout covers part of the {rows}x{cols} tile, and does not say which; "
             "give its Tiler_MN with --tiler MxN"
         )
-    height, width = tiler or (rows, cols)
-    if rows % height or cols % width or tv.cosize() > height * width:
-        raise UsageError(
-            f"--tiler {height}x{width} must divide the {rows}x{cols} tile and hold the thread-value layout"
-        )
-    if tv.size() * (rows // height) * (cols // width) > MAX_BYTES:
+    down, across = map(_repeated, tiler or (Layout(rows), Layout(cols)), (rows, cols))
+    height, width = down.shape[1], across.shape[1]
+    if tv.cosize() > height * width:
+        raise UsageError(f"the thread-value layout reaches element {tv.cosize() - 1:,} of a {height}x{width} --tiler")
+    if tv.size() * len(down) * len(across) > MAX_BYTES:
         raise UsageError(f"the threads make more than {MAX_BYTES:,} accesses to this tile")
     within = offsets(tv[0])[:, None] + offsets(tv[1])
-    corners = (np.arange(0, rows, height)[:, None] * cols + np.arange(0, cols, width)).ravel()
-    held = corners[:, None, None] + within % height * cols + within // height  # (repeat, thread, value)
+    held = down[:, None, within % height] * cols + across[:, within // height]
+    held = held.reshape(-1, *within.shape)  # (repeat, thread, value)
 
     def vectors(elements: int) -> Offsets | None:
         if held.shape[2] % elements:
@@ -184,6 +184,17 @@ def own_access(tile: SharedTile, name: str | None, tv: Layout, tiler: tuple[int,
     if name in MATRIX_ACCESSES:
         return _access(f"{name} of the given fragments", _matrix_rows(held, name, tile.element_bytes), tile)
     raise UsageError(f"{name} needs {widths[0]} adjacent, aligned values a thread, which these layouts do not give")
+
+
+def _repeated(tiler: Layout, extent: int) -> Offsets:
+    """One mode of a tiler, laid over the tile's: (repeat, place in the tiler) -> row or column."""
+    with suppress(AssertionError):  # pycute's answer to modes that interleave
+        starts, own = complement(tiler, extent), offsets(tiler)
+        if starts.size() * len(own) == extent:
+            places: Offsets = offsets(starts)[:, None] + own
+            if np.array_equal(np.sort(places, axis=None), np.arange(extent)):
+                return places
+    raise UsageError(f"--tiler must divide the tile, and {layout_text(tiler)} does not divide {extent}")
 
 
 def _matrix_rows(held: Offsets, name: str, element_bytes: int) -> Offsets:

@@ -6,6 +6,11 @@ import pytest
 with (Path(__file__).parents[1] / "data" / "wavefronts.csv").open() as file:
     COUNTED = [row for row in csv.DictReader(file) if row["access"] != "cp_async_16B"]
 ACCESSES = {"ldmatrix_x4": "ldmatrix", "accumulator_store_4B": "4B", "row_load_16B": "16B"}
+# As CuTe prints make_tiled_copy_C_atom of stmatrix.x4, for 2x2 warps and Tile<32,32,16>.
+EPILOGUE = (
+    "--tv '((_4,_8,_2,_2),(_2,_2,_2)):((_32,_1,_8,_128),(_256,_16,_512))' "
+    "--tiler '((_8,_2,_2):(_1,_16,_8),(_8,_2,_2):(_2,_1,_16))'"
+)
 FRAGMENT_A = "((_4,_8),(_2,_2,_2)):((_32,_1),(_16,_8,_128))"  # of the 16x8x16 atom
 
 
@@ -102,6 +107,8 @@ def test_layouts_are_taken_as_cute_prints_them(command, layout, ways):
         (f"--layout '(64,32):(32,1)' --tv '{FRAGMENT_A}' --tiler 16x16", "4B", 4),
         (f"--layout '(64,32):(32,1)' --tv '{FRAGMENT_A}' --tiler 16x16 --access ldmatrix", "ldmatrix", 4),
         (f"--layout '(64,32):(1,64)' --tv '{FRAGMENT_A}' --tiler 16x16 --access ldmatrix.trans", "ldmatrix.trans", 8),
+        (f"--cols 64 {EPILOGUE}", "4B", 8),
+        (f"--cols 64 {EPILOGUE} --access stmatrix", "stmatrix", 8),
     ],
 )
 def test_a_users_own_thread_value_layout_is_judged(command, options, access, ways):
@@ -131,6 +138,11 @@ def test_a_users_own_thread_value_layout_is_judged(command, options, access, way
         ("--layout 'Sw<3,4,3> o smem_ptr[8b](unset) o (8,128):(128,1)'", "8-bit elements"),
         ("--layout '(64,64):(64,1)' --tv '(32,8):(1,32)'", "--tiler"),
         ("--layout '(8,8):(8,1)' --tv '(32,8):(1,32)'", "reaches element 255"),
+        ("--cols 64 --tv '(32,8):(1,32)' --tiler 48x8", "48:1 does not divide 64"),
+        ("--cols 64 --tv '(32,8):(1,32)' --tiler '((8,4):(1,4),8)'", "(8,4):(1,4) does not divide 64"),
+        ("--cols 64 --tv '(32,8):(1,32)' --tiler '((8,4):(2,3),8)'", "does not divide 64"),
+        ("--cols 64 --tv '(32,8):(1,32)' --tiler 8x8", "reaches element 255 of a 8x8 --tiler"),
+        ("--cols 64 --swizzle 3,3,3 --swizzle 2,3,3", "--swizzle: it takes one value"),
         ("--layout '(8,8):(8,1)' --tv '64:1'", "two modes"),
         (f"--layout '(16,16):(1,16)' --tv '{FRAGMENT_A}' --access ldmatrix", "adjacent, aligned"),
     ],
