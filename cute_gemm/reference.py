@@ -19,13 +19,14 @@ _ELEMENTWISE: dict[str, Callable[[Tensor], Tensor]] = {name: getattr(functional,
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    return _rounded(torch.matmul(input.float(), other.float()), input, out)
+    return _rounded(_sums(input, other), input, out)
 
 
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None
 ) -> Tensor:
-    return _rounded(torch.addmm(input.float(), mat1.float(), mat2.float(), beta=beta, alpha=alpha), mat1, out)
+    with _no_autocast(mat1):
+        return _rounded(torch.addmm(input.float(), mat1.float(), mat2.float(), beta=beta, alpha=alpha), mat1, out)
 
 
 def linear(
@@ -37,7 +38,7 @@ def linear(
     out: Tensor | None = None,
 ) -> Tensor:
     weight = weight if isinstance(weight, Tensor) else dequantize(weight, input.dtype)
-    sums = torch.matmul(input.float(), weight.float().t())
+    sums = _sums(input, weight.t())
     sums = sums if bias is None else sums + bias
     return _rounded(sums if activation is None else activate(sums, activation), input, out)
 
@@ -71,12 +72,12 @@ def quantize_rowwise(input: Tensor) -> tuple[Tensor, Tensor]:
 def scaled_matmul(
     input: Tensor, other: Tensor, scale_a: Tensor, scale_b: Tensor, *, out_dtype: torch.dtype = torch.bfloat16
 ) -> Tensor:
-    return (input.float() @ other.float() * scale_a.reshape(-1, 1) * scale_b.reshape(1, -1)).to(out_dtype)
+    return (_sums(input, other) * scale_a.reshape(-1, 1) * scale_b.reshape(1, -1)).to(out_dtype)
 
 
 def fft(input: Tensor) -> Tensor:
     wide = input.to(torch.complex64)
-    return (torch.fft.fft(wide) if wide.numel() else wide).to(input.dtype)
+    return (torch.fft.fft(wide) if wide.numel() else wide).to(input.dtype.to_complex())
 
 
 def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
@@ -86,6 +87,16 @@ def dequantize(weight: Weight, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     codes = torch.stack([weight.codes >> 4, weight.codes & 15], dim=1).flatten()[: rows * cols]
     scales = spread(weight.block_scales(), weight.blocksize, rows * cols)
     return (scales.new_tensor(VALUES)[codes.int()] * scales).to(dtype).view(rows, cols)
+
+
+def _sums(input: Tensor, other: Tensor) -> Tensor:
+    with _no_autocast(input):
+        return torch.matmul(input.float(), other.float())
+
+
+def _no_autocast(operand: Tensor) -> torch.autocast:
+    """Which would round widened operands again."""
+    return torch.autocast("cpu" if operand.is_meta else operand.device.type, enabled=False)
 
 
 def _rounded(sums: Tensor, like: Tensor, out: Tensor | None) -> Tensor:

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import cute_gemm
+from cute_gemm import reference
 from cute_gemm.errors import UsageError
 from tests.operands import expected, whole_numbers
 
@@ -129,3 +130,10 @@ def test_autocast_casts_the_operands_and_returns_their_gradients_in_fp32(dtype, 
     ours, theirs = (gradients(torch.autocast("cuda", dtype)(function), inputs) for function in (linear, F.linear))
     assert [tensor.dtype for tensor in ours] == [dtype, *[torch.float32] * 3]
     assert_equal(ours, theirs)
+
+
+def test_the_reference_sums_in_fp32_under_autocast_too():
+    x, ones = torch.full((1, 1), 257.0).half(), torch.ones(1, 1).half()  # bf16 has no 257
+    with torch.autocast("cpu", torch.bfloat16):
+        found = reference.matmul(x, ones), reference.linear(x, ones), reference.addmm(x, x, ones, beta=0)
+    assert [result.item() for result in found] == [257] * 3
