@@ -119,6 +119,9 @@ class Weight:
     def cuda(self) -> "Weight":
         return self.to("cuda")
 
+    def cpu(self) -> "Weight":
+        return self.to("cpu")
+
 
 def _set(frozen: object, **values: object) -> None:
     for name, value in values.items():

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cute_gemm.runtime.compiler import Binary, compile_source, fingerprint
@@ -22,10 +23,13 @@ def cache_folder() -> Path:
 @contextmanager
 def replaced(path: Path) -> Iterator[Path]:
     """A draft to write, which then takes the file's place at once: another process sees all of it or none."""
+    path = path.resolve()  # a link stays one
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     try:
         yield draft
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -112,6 +112,13 @@ def test_save_refuses_what_the_file_would_change_and_leaves_the_old_one(tmp_path
     assert torch.equal(nf4.load(path, group=200).block_scales(), other.decoded())
 
 
+def test_save_writes_through_a_link_and_keeps_a_private_file_private(tmp_path):
+    (target := tmp_path / "weights.nf4").touch(0o600)
+    (link := tmp_path / "latest.nf4").symlink_to(target)
+    nf4.save(nf4.load(FILES[0]), link)
+    assert (target.read_bytes(), target.stat().st_mode & 0o777) == (FILES[0].read_bytes(), 0o600)
+
+
 def test_bitsandbytes_attributes_are_read_and_checked():
     weight = nf4.load(LARGER)
     inner = SimpleNamespace(absmax=weight.scales.group_scales.float(), code=weight.scales.table.float(), blocksize=256)
