@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd
+from numbers import Integral
 
 from cute_gemm.errors import UsageError
 
 DTYPES = ("fp16", "bf16")
+DTYPE_SPELLINGS = {"float16": "fp16", "f16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 # BLAS's names. The first letter is T where A has K contiguous, the second N where B has.
 LAYOUTS = ("TN", "NN", "NT", "TT")
 ACCUMULATORS = ("fp32", "fp16")
@@ -77,14 +79,18 @@ class Problem:
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
-            raise UsageError(f"dtype must be {' or '.join(DTYPES)}, not {self.dtype!r}")
+            spelled = str(self.dtype).lower().removeprefix("torch.")
+            if (dtype := DTYPE_SPELLINGS.get(spelled, spelled)) not in DTYPES:
+                raise UsageError(f"dtype must be {' or '.join(DTYPES)}, not {self.dtype!r}")
+            object.__setattr__(self, "dtype", dtype)
         if self.layout not in LAYOUTS:
             raise UsageError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
         if self.op not in OPS:
             raise UsageError(f"op must be one of {', '.join(OPS)}, not {self.op!r}")
-        for axis, extent in (("M", self.m), ("N", self.n), ("K", self.k), ("the batch", self.batch)):
-            if not isinstance(extent, int) or not 1 <= extent <= MAX_EXTENT:
+        for field, axis in (("m", "M"), ("n", "N"), ("k", "K"), ("batch", "the batch")):
+            if not isinstance(extent := getattr(self, field), (int, Integral)) or not 1 <= int(extent) <= MAX_EXTENT:
                 raise UsageError(f"{axis} must be a whole number from 1 to {MAX_EXTENT:,}, not {extent!r}")
+            object.__setattr__(self, field, int(extent))  # numpy's would overflow in `flops`
         if reason := self._op_rejection():
             raise UsageError(reason)
 

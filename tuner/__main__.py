@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from cute_gemm.cli import Parser, exit_status
+from cute_gemm.cli import Once, Parser, exit_status
 from cute_gemm.problem import ACCUMULATORS, DTYPES, LAYOUTS, OPS, Problem, parse_extents
 from tuner import defaults
 from tuner.bench.cases import ALL_FUSED, FUSED, GROUPS, USUAL, read_groups
@@ -43,9 +43,13 @@ def make_parser() -> Parser:
     )
     problem = parser.add_argument_group("problem")
     shapes = problem.add_mutually_exclusive_group()
-    shapes.add_argument("--shape", metavar="MxNxK", help=f"default: {defaults.SHAPE}")
+    shapes.add_argument("--shape", action=Once, metavar="MxNxK", help=f"default: {defaults.SHAPE}")
     shapes.add_argument(
-        "--shapes", type=Path, metavar="FILE", help="a CSV with m, n, k and optionally batch, dtype, layout and name"
+        "--shapes",
+        action=Once,
+        type=Path,
+        metavar="FILE",
+        help="a CSV with m, n, k and optionally batch, dtype, layout, op and name",
     )
     problem.add_argument("--dtype", default="fp16", type=str.lower, choices=DTYPES, help="default: %(default)s")
     add_storage_options(problem)
@@ -56,11 +60,12 @@ def make_parser() -> Parser:
     )
     space.add_argument(
         "--family",
+        action=Once,
         metavar="NAME",
         help="such as multistage, hopper or tiny; default: all that suit",
     )
-    space.add_argument("--stages", default=(), metavar="3..5", help="a range, a list such as 3,5, or one count")
     for option, metavar, description in (
+        ("--stages", "3..5", "ranges or counts"),
         ("--tile", "MxNxK", "block tiles"),
         ("--warps", "MxN", "warps along M and N"),
         ("--permutation", "MxNxK", "sizes such as 32x32x16, or an order of N such as '(2,4,4):(1,8,2)'"),

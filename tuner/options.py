@@ -17,7 +17,7 @@ from cute_gemm.layout.swizzle import Swizzle
 from cute_gemm.problem import ACCUMULATORS, VECTOR, Problem, extents_text, parse_extents
 from tuner import defaults
 
-Texts = str | Iterable[str]
+Texts = str | Sequence[int] | Iterable[str | Sequence[int]] | None
 
 
 class Mode(StrEnum):
@@ -119,9 +119,10 @@ def parse_space(
 
 
 def _listed(choices: object) -> list[str]:
-    """One choice or several, each as a user would type it."""
+    """No choice, one or several, each as a user would type it."""
     several = isinstance(choices, Iterable) and not isinstance(choices, str)
-    return list(map(str, cast(Iterable[object], choices) if several else [choices]))
+    listed = cast(Iterable[object], choices) if several else [choices]
+    return [",".join(map(str, one)) if isinstance(one, tuple | list) else str(one) for one in listed if one is not None]
 
 
 def _arrangement(text: str) -> str:
@@ -132,8 +133,11 @@ def _arrangement(text: str) -> str:
 
 
 def _each[T](option: str, texts: object, parse: Callable[[str], T]) -> tuple[T, ...]:
+    choices = _listed(texts)
+    if option != "split" and choices and all(map(str.isdigit, choices)):  # the numbers of one, such as (64, 64, 32)
+        choices = [",".join(choices)]
     try:
-        return tuple(dict.fromkeys(map(parse, _listed(texts))))
+        return tuple(dict.fromkeys(map(parse, choices)))
     except UsageError as error:
         raise UsageError(f"--{option}: {error}") from None
 

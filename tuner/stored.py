@@ -31,7 +31,7 @@ def save(contents: Stored) -> None:
 def load[S: Stored](folder: Path, *kinds: type[S]) -> S:
     if not (path := folder / FILE).is_file():
         unfinished = "; the command that began it resumes and finishes it" * (folder / "study").is_dir()
-        raise UsageError(f"{folder} holds no finished sweep, since it has no {FILE}{unfinished}")
+        raise UsageError(f"{folder} is not a folder with the {FILE} that a finished sweep leaves{unfinished}")
     try:
         file = msgspec.json.decode(gzip.decompress(path.read_bytes()))
         if file["format"] != FORMAT:

@@ -51,7 +51,7 @@ def test_the_message_names_the_argument(function, arguments, name):
         ({"seed": 0.5}, "--seed must be"),
         ({"stages": 3.5}, "expected stages"),
         ({"tile": 128}, "--tile: expected MxNxK"),
-        ({"swizzle": (3, 3, 3)}, "--swizzle: expected a swizzle as B,M,S"),
+        ({"swizzle": (3, 3)}, "--swizzle: expected a swizzle as B,M,S"),
     ],
 )
 def test_so_does_the_tuners(options, cause, tmp_path):

@@ -1,5 +1,6 @@
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -68,6 +69,8 @@ def test_stages_are_a_range_a_list_or_one_count(text, stages):
         ("--devices first", "such as 0,1"),
         ("--devices 0,1", "no GPU"),
         ("--shape 8x8x8 --shapes a.csv", "not allowed with"),
+        ("--shape 8x8x8 --shape 16x8x8", "given twice"),
+        ("--stages 3 9", "from 2 to 8, not 9"),
         ("--shapes absent.csv", "absent.csv: No such file"),
         ("--shape 1000000x1000000x64", " GB"),
         ("--storage studies.db", "a database URL"),
@@ -79,6 +82,13 @@ def test_bad_usage_exits_2_with_one_line_and_writes_nothing(arguments, cause, ca
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert not list(tmp_path.iterdir())
+
+
+def test_python_may_give_tuples_torchs_dtypes_and_numpys_sizes():
+    typed = parse_space(tile="64x64x32", warps=["2x2", "4x1"], swizzle="3,3,3", split=["2", "4"])
+    assert parse_space(None, tile=(64, 64, 32), warps=[(2, 2), [4, 1]], swizzle=(3, 3, 3), split=(2, 4)) == typed
+    problem = Problem(*np.full(3, 4096, np.int32), torch.bfloat16)
+    assert (problem, problem.flops) == (Problem(4096, 4096, 4096, "bf16"), 2**37)
 
 
 def test_the_command_in_a_report_reads_back_as_the_same_space():
