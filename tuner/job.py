@@ -42,12 +42,13 @@ def tune_file(
     op: str = "matmul",
     **options: Any,
 ) -> "Summary":
-    """Does what `python -m tuner --shapes` does. `dtype`, `layout` and `batch` stand in for empty cells."""
-    rows = read_shapes(Path(path), Problem(16, 16, 16, dtype, layout, batch, op))  # sizes that every op takes
+    """Does what `python -m tuner --shapes` does. `dtype`, `layout`, `batch` and `op` stand in for empty cells."""
+    usual = Problem(16, 16, 16, dtype, layout, batch, op)  # sizes that every op takes
+    rows = read_shapes(Path(path), usual)
     with _workshop(devices, options) as workshop:
         from tuner.many import tune_rows
 
-        return tune_rows(workshop, Path(path), rows)
+        return tune_rows(workshop, Path(path), rows, usual)
 
 
 @contextmanager

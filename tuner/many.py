@@ -17,7 +17,7 @@ from tuner.summary import Outcome, Summary
 from tuner.workshop import Order, Workshop
 
 
-def tune_rows(workshop: Workshop, path: Path, rows: list[Row]) -> Summary:
+def tune_rows(workshop: Workshop, path: Path, rows: list[Row], defaults: Problem) -> Summary:
     """Rows with the same problem share one report."""
     for row in rows:
         try:
@@ -26,9 +26,9 @@ def tune_rows(workshop: Workshop, path: Path, rows: list[Row]) -> Summary:
                 workshop.offer(row.problem)
         except UsageError as error:
             raise UsageError(f"{path}: line {row.line}: {error}") from None
-    stem = re.sub(r"[^\w.]+", "-", path.stem)[:50]
-    op = "" if rows[0].problem.op == Problem.op else f"-{rows[0].problem.op}"
-    folder = workshop.options.out / f"{workshop.card}-shapes{op}-{stem}"
+    parent = "" if path.absolute().parent == Path.cwd() else f"{path.absolute().parent.name}-"
+    stem = re.sub(r"[^\w.]+", "-", parent + path.stem)[-50:]
+    folder = workshop.folder(f"shapes-{stem}{defaults.slug.removeprefix(defaults.shape)}")
     summary = Summary(path.name, workshop.gpu.name, [Outcome(row) for row in rows], folder)
 
     problems = list(dict.fromkeys(row.problem for row in rows))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from io import StringIO
 from itertools import product, zip_longest
+from operator import itemgetter
 from pathlib import Path
 
 from cute_gemm.errors import UsageError
@@ -17,11 +18,15 @@ MAX_BYTES = 1 << 20
 MAX_ROWS = 1000
 MAX_TITLE_LINES = 50
 SIZES = ("m", "n", "k")
-COLUMNS = (*SIZES, "batch", "dtype", "layout", "name")
+COLUMNS = (*SIZES, "batch", "dtype", "layout", "op", "name")
 SEPARATORS = ",;\t| "
-DTYPES = {"float16": "fp16", "f16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 TOTALS = ("total", "totals", "sum", "subtotal", "grand total")
-MISNOMERS = {"b": "batch", "bs": "batch", "l": "batch", "batchcount": "batch", "precision": "dtype"}
+# By their letters alone.
+MISNOMERS = {
+    "batch": "b|bs|l|.*batch.*",
+    "dtype": "precision|.*dtype.*",
+    "layout": "[ab]t|[ab]?trans(posed?)?[ab]?|.*layout.*",
+}
 
 Record = tuple[int, list[str]]  # the line that it starts on, and its cells
 
@@ -34,7 +39,7 @@ class Row:
 
 
 def read_shapes(path: Path, defaults: Problem) -> list[Row]:
-    """`defaults` gives the dtype, layout and batch of a row that has none, and every row's op."""
+    """`defaults` gives the dtype, layout, batch and op of a row that has none."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -55,9 +60,8 @@ def parse_shapes(text: str, defaults: Problem) -> list[Row]:
     _check_header(header, start + 1)
     rows: list[Row] = []
     for line, cells in _records(lines, start + 1, separator):
-        # In a first column of names, # starts a comment only on a line too short to be a row.
-        comment = cells and cells[0].startswith("#") and (header[0] in SIZES or sum(map(bool, cells)) <= len(SIZES))
-        if comment or not any(cells) or _headings(cells) == header:
+        # A Markdown table has a rule under its header.
+        if not "".join(cells).strip("-:") or _is_comment(header, cells) or _headings(cells) == header:
             continue
         if len(rows) == MAX_ROWS:
             raise UsageError(f"line {line}: a file may have {MAX_ROWS:,} shapes")
@@ -72,13 +76,23 @@ def parse_shapes(text: str, defaults: Problem) -> list[Row]:
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The first line that names the three sizes. What stands above it is a title."""
+    found = []
     for (index, line), separator in product(enumerate(lines[:MAX_TITLE_LINES]), SEPARATORS):
         with suppress(UsageError):  # a title may have any quotes
-            ((_, cells),) = _records([line], 0, separator)
-            # Spaces separate only where nothing else does: a title may speak of m n k.
-            if set(SIZES) <= set(headings := _headings(cells)) and (separator != " " or set(headings) <= set(COLUMNS)):
-                return index, separator, headings
-    raise UsageError(f"none of its first {MAX_TITLE_LINES} lines names the columns m, n and k")
+            ((_, cells),) = _records([bare := re.sub(r"^#+ *(?=\w)", "", line)], 0, separator)  # as numpy saves it
+            if set(SIZES) <= set(headings := _headings(cells)):
+                # A title or a comment may speak of m n k, so such a line serves only if there is no other.
+                doubt = (bare != line) + 2 * (separator == " " and not set(headings) <= set(COLUMNS))
+                found.append((doubt, (index, separator, headings)))
+    if not found:
+        raise UsageError(f"none of its first {MAX_TITLE_LINES} lines names the columns m, n and k")
+    return min(found, key=itemgetter(0))[1]
+
+
+def _is_comment(header: list[str], cells: list[str]) -> bool:
+    """A name may start with # too, and then has sizes beside it."""
+    sizes = sum(heading in SIZES and cell[:1].isdigit() for heading, cell in zip(header, cells, strict=False))
+    return cells[0].startswith("#") and (header[0] in SIZES or sizes < 2)
 
 
 def _records(lines: list[str], start: int, separator: str) -> Iterator[Record]:
@@ -100,7 +114,7 @@ def _headings(cells: list[str]) -> list[str]:
 
 def _check_header(header: list[str], line: int) -> None:
     """Other columns are left alone, but one that was meant as ours must not pass for one."""
-    absent = [column for column in COLUMNS if column not in header]
+    absent = [column for column in COLUMNS if column not in (*header, "op", "name")]
     for heading in header:
         if heading in COLUMNS and header.count(heading) > 1:
             raise UsageError(f"line {line}: there are two columns {heading!r}")
@@ -110,8 +124,8 @@ def _check_header(header: list[str], line: int) -> None:
 
 def _meant(heading: str, columns: list[str]) -> str | None:
     letters = re.sub("[^a-z]", "", heading)
-    close = [MISNOMERS.get(letters), *get_close_matches(letters, columns, cutoff=0.7)]
-    return next((column for column in close if column in columns and column != "name"), None)
+    misnamed = [column for column in columns if column in MISNOMERS and re.fullmatch(MISNOMERS[column], letters)]
+    return next(iter(misnamed + get_close_matches(letters, columns, cutoff=0.7)), None)
 
 
 def _row(line: int, header: list[str], cells: list[str], separator: str, defaults: Problem) -> Row:
@@ -124,12 +138,9 @@ def _row(line: int, header: list[str], cells: list[str], separator: str, default
     if given.get("name", "").lower().rstrip(":") in TOTALS:
         raise UsageError(f"{given['name']!r} looks like a sum of the other rows; delete or rename it")
     m, n, k = (_number(size, given[size], separator) for size in SIZES)
-    dtype = given.get("dtype", defaults.dtype).lower().removeprefix("torch.")
     batch = _number("batch", given["batch"], separator) if "batch" in given else defaults.batch
-    problem = Problem(
-        m, n, k, DTYPES.get(dtype, dtype), given.get("layout", defaults.layout).upper(), batch, defaults.op
-    )
-    return Row(line, given.get("name", ""), problem)
+    dtype, layout, op = (given.get(column, getattr(defaults, column)) for column in ("dtype", "layout", "op"))
+    return Row(line, given.get("name", ""), Problem(m, n, k, dtype, layout.upper(), batch, op.lower()))
 
 
 def _number(column: str, cell: str, separator: str) -> int:

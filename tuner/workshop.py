@@ -73,13 +73,18 @@ class Workshop(ExitStack):
         usual = defaults.QUICK_KERNELS if quick else defaults.TRIALS_WITHOUT_GPU if self.unmeasured else defaults.TRIALS
         budget = options.trials or usual
         self.builder.expect(budget)
-        sums = "" if options.space.accumulator == Space.accumulator else f"-{options.space.accumulator}sums"
-        mode = "" if options.mode is Mode.SEARCH else f"-{options.mode}"
-        folder = options.out / f"{self.card}-{problem.slug}{sums}{mode}"
+        folder = self.folder(problem.slug)
         folder.mkdir(parents=True, exist_ok=True)
         configs = shortlist(offer, problem, self.gpu, budget) if quick else []
         self.builder.prefetch(configs or offer.candidates[0][: min(budget // 8, 2 * self.builder.size)], problem.form)
         return Order(problem, offer, configs, budget, folder)
+
+    def folder(self, subject: str) -> Path:
+        """Runs that answer different questions keep their reports apart."""
+        options = self.options
+        sums = "" if options.space.accumulator == Space.accumulator else f"-{options.space.accumulator}sums"
+        mode = "" if options.mode is Mode.SEARCH else f"-{options.mode}"
+        return options.out / f"{self.card}-{subject}{sums}{mode}"
 
     def journal(self, order: Order) -> AbstractContextManager["Journal"]:
         from tuner.journal import FORMAT, digest, local_journal

@@ -33,6 +33,10 @@ def read(text):
         "m   n     k     batch dtype layout name\n"
         "16  4.096E+03  1.02400e3  2     fp16  TT     up\n# the smallest\n 8 8 8 \n",
         "m,n,k,batch,dtype,layout,name,,\r16,4096,1024,2,fp16,TT,up,,\rm,n,k,batch,dtype,layout,name,,\r8,8,8,,,,,,\r",
+        "# name,m,n,k,batch,dtype,layout\nup,16,4096,1024,2,fp16,TT\n# attention: q, k, v, o\n,8,8,8",
+        "# m, n, k\nname,m,n,k,batch,dtype,layout\nup,16,4096,1024,2,fp16,TT\n,8,8,8",
+        "layer m n k batch dtype layout name\n0 16 4096 1024 2 fp16 TT up\n# these are the 2 small ones\n1 8 8 8",
+        "|name|m|n|k|batch|dtype|layout|\n|---|--:|--:|--:|:-:|---|---|\n|up|16|4096|1024|2|fp16|TT|\n| |8|8|8|",
     ],
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
@@ -71,6 +75,12 @@ def test_what_a_csv_writer_saves_comes_back(rows, separator, quoting):
         ("name,m,n,k,date\n# 1,2,3,4\n# a note\nTotal,2,3,4", "line 4: 'Total' looks like a sum"),
         ("m,n,k,m\n1,2,3,4", "two columns 'm'"),
         ("m,n,k,batch_size\n1,2,3,4", "the column 'batch'"),
+        ("m,n,k,num_batches\n1,2,3,4", "the column 'batch'"),
+        ("m,n,k,a_t,b_t\n1,2,3,true,false", "the column 'layout'"),
+        ("m,n,k,transA\n1,2,3,N", "the column 'layout'"),
+        ("m,n,k,input_dtype\n1,2,3,bf16", "the column 'dtype'"),
+        ("m,n,k,op\n1,2,3,aten::mm", "line 2: op must be"),
+        ("name,m,n,k\n#1,2,x,4", "line 2: n must be"),
         ("m,n,k,data type\n1,2,3,fp16", "the column 'dtype'"),
         ('m,n,k,name\n1,2,3,"open\n4,5,6,next', "line 2: a quote is never closed"),
         ("m,n,k\n" + "1,2,3\n" * (MAX_ROWS + 1), "may have 1,000 shapes"),
@@ -138,3 +148,19 @@ def test_a_file_is_tuned_under_every_op_and_its_reports_can_be_rebuilt(op, tmp_p
     (summary,) = tmp_path.glob("out/*/summary.csv")
     assert pd.read_csv(summary)[["op", "status"]].values.tolist() == [[op, "ok"]]
     assert [main(["report", str(folder)]) for folder in tmp_path.glob("out/*")] == [0, 0]
+
+
+def test_a_summary_reads_back_as_its_problems_and_other_runs_leave_it_alone(tmp_path, monkeypatch):
+    install(monkeypatch, FakeGpu)
+    monkeypatch.setenv("CUTE_GEMM_CACHE", str(tmp_path / "cache"))
+    for model, dtype in (("llama", "bf16"), ("llama", "fp16"), ("qwen", "bf16")):
+        (path := tmp_path / model / "mlp.csv").parent.mkdir(exist_ok=True)
+        path.write_text("m,n,k,op\n24,2048,512,SwiGLU\n24,512,1024\n")
+        assert main(["--shapes", str(path), "--dtype", dtype, "--quick", "--out", str(tmp_path / "out")]) == 0
+    found = [
+        [row.problem for row in read_shapes(path, DEFAULTS)] for path in sorted(tmp_path.glob("out/*/summary.csv"))
+    ]
+    assert found == [
+        [Problem(24, 2048, 512, dtype, op="swiglu"), Problem(24, 512, 1024, dtype)]
+        for dtype in ("bf16", "fp16", "bf16")
+    ]

@@ -14,7 +14,7 @@ def standing(summary: Summary) -> str:
     counts = Counter(outcome.status for outcome in summary.outcomes)
     text = f"{counted(counts.total(), 'shape')}: {listing([f'{count} {status}' for status, count in counts.items()])}."
     if ratios := summary.table["ratio"].dropna().tolist():
-        peer = peer_name(summary.outcomes[0].row.problem)
+        peer = " or ".join(sorted({peer_name(outcome.row.problem) for outcome in summary.outcomes}))
         text += f" {geometric_mean(ratios):.2f}x the speed of {peer}, as a geometric mean."
         text += f" The worst is at {min(ratios):.2f}x."
     return text
