@@ -1,12 +1,13 @@
 """bitsandbytes' weights as ours, bit for bit. It reads their attributes, and does not import the library."""
 
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cute_gemm.errors import UsageError
-from cute_gemm.nf4.weight import QuantizedScales, Weight
+from cute_gemm.nf4.weight import QuantizedScales, Weight, pieces
 
 
 @torch.inference_mode(False)  # the views must be fit to save for a backward pass
@@ -20,5 +21,7 @@ def from_bitsandbytes(packed: Tensor, quant_state: Any) -> Weight:
     if quant_state.nested:
         inner = quant_state.state2
         scales = QuantizedScales(scales, inner.absmax, inner.code, float(quant_state.offset), inner.blocksize)
-    codes = packed.detach().as_subclass(Tensor).flatten().view(torch.uint8)  # quant_storage may be a wider type
+    codes = packed.detach().as_subclass(Tensor).flatten().view(torch.uint8)
+    if len(codes) - (needed := pieces(prod(quant_state.shape), 2)) < packed.element_size():
+        codes = codes[:needed]  # a quant_storage wider than a byte is filled up
     return Weight(tuple(quant_state.shape), quant_state.blocksize, codes, scales.to(codes.device))

@@ -18,6 +18,8 @@ def quantize(weight: Tensor, blocksize: int = 64) -> Weight:
     block_count(tuple(weight.shape), blocksize)
     if not weight.is_floating_point():
         raise UsageError(f"only floats can be quantised, not {weight.dtype}")
+    if weight.is_meta:
+        raise UsageError("a weight on the meta device has no values to quantise")
     blocks = _in_rows_of(blocksize, weight.detach().flatten().float())
     scales = _quantized(blocks.abs().amax(dim=1))
     # Codes are chosen for the scales as they will be decoded, which takes back part of those scales' error.
@@ -35,19 +37,19 @@ def _quantized(scales: Tensor) -> QuantizedScales:
     rounded = torch.where(rounded < spans, rounded.nextafter(rounded.new_tensor(torch.inf)), rounded)
     if not rounded.isfinite().all():
         raise UsageError("the weight holds a NaN, an infinity, or values beyond the 65,504 of NF4's fp16 statistics")
-    table = _scale_table().to(scales.device)
+    table = scales.new_tensor(_scale_table(), dtype=torch.float16)
     codes = _nearest(groups, rounded.float(), table.float()).flatten()[: len(scales)]
     return QuantizedScales(codes, rounded, table, offset)
 
 
-def _scale_table() -> Tensor:
+def _scale_table() -> list[float]:
     """bitsandbytes' dynamic 8-bit type. Each decade below 1 has half the steps of the one above it."""
     magnitudes = [
         (0.1 + 0.9 * (step + 0.5) / 2**decade) * 10.0 ** (decade + 1 - DECADES)
         for decade in range(DECADES)
         for step in range(2**decade)
     ]
-    return torch.tensor(sorted([0, 1, *magnitudes, *(-each for each in magnitudes)]), dtype=torch.float16)
+    return sorted([0, 1, *magnitudes, *(-each for each in magnitudes)])
 
 
 def _in_rows_of(size: int, values: Tensor) -> Tensor:

@@ -57,6 +57,9 @@ class QuantizedScales:
         _require(self.group_scales, pieces(len(self.codes), self.group), "group scales")
         _require(self.table, TABLE_SIZE, "entries in the table of scales")
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return QuantizedScales, (self.codes, self.group_scales, self.table, self.offset, self.group)
+
     def decoded(self) -> Tensor:
         """In fp32, with the product rounded before the offset is added, as in bitsandbytes."""
         group_scales = spread(self.group_scales, self.group, len(self.codes))
@@ -101,6 +104,10 @@ class Weight:
         table = torch.nn.functional.pad(table, (0, 1), value=offset)
         return Packed(self.codes, codes, factors, table, *self.shape, self.blocksize, group)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A checkpoint holds only the arguments, which are checked again when it is loaded."""
+        return Weight, (self.shape, self.blocksize, self.codes, self.scales)
+
     def __repr__(self) -> str:
         kind = "single" if isinstance(self.scales, Tensor) else "double"
         return f"<NF4 weight {self.shape}, blocks of {self.blocksize}, {kind} quantisation, on {self.device}>"
@@ -121,6 +128,9 @@ class Weight:
 
     def cpu(self) -> "Weight":
         return self.to("cpu")
+
+
+torch.serialization.add_safe_globals([Weight, QuantizedScales])
 
 
 def _set(frozen: object, **values: object) -> None:

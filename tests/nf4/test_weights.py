@@ -119,6 +119,29 @@ def test_save_writes_through_a_link_and_keeps_a_private_file_private(tmp_path):
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (FILES[0].read_bytes(), 0o600)
 
 
+def test_a_checkpoint_loads_under_torchs_safe_default(tmp_path):
+    path = FILES[1]
+    weight = torch.load(path.with_suffix(".pt"), weights_only=True)["weight"]
+    torch.save(replace(weight, scales=weight.block_scales()), tmp_path / "single.pt")
+    for loaded in (weight, torch.load(tmp_path / "single.pt", weights_only=True)):
+        assert torch.equal(reference.dequantize(loaded, torch.float16).flatten(), recorded(path))
+
+
+def test_bitsandbytes_padding_of_a_wide_storage_is_dropped():
+    state = SimpleNamespace(quant_type="nf4", shape=(5, 7), blocksize=64, nested=False, absmax=torch.ones(1))
+    packed = torch.full((20,), 0xFF, dtype=torch.uint8).view(torch.float32)
+    assert torch.equal(reference.dequantize(nf4.from_bitsandbytes(packed, state), torch.float32), torch.ones(5, 7))
+
+
+def test_a_model_built_on_the_meta_device_can_quantise_real_weights_only():
+    matrix = normal(4, 64)
+    with torch.device("meta"):
+        weight = nf4.quantize(matrix)
+    assert torch.equal(weight.codes, nf4.quantize(matrix).codes)
+    with pytest.raises(UsageError, match="no values"):
+        nf4.quantize(matrix.to("meta"))
+
+
 def test_bitsandbytes_attributes_are_read_and_checked():
     weight = nf4.load(LARGER)
     inner = SimpleNamespace(absmax=weight.scales.group_scales.float(), code=weight.scales.table.float(), blocksize=256)
