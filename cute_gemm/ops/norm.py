@@ -22,12 +22,14 @@ from cute_gemm.plan import Norm
 from cute_gemm.problem import NORM
 from cute_gemm.rowwise import rowwise
 
+WIDER_THAN_HALF = (torch.float32, torch.bfloat16)  # in range
+
 
 def rms_norm(input: Tensor, weight: Tensor, eps: float = 1e-6, *, out: Tensor | None = None) -> Tensor:
     """`F.rms_norm` over the last dimension, in fp32 and rounded once. `out` may be `input` itself."""
     check_tensors(input=input, weight=weight, out=out)
     if out is None and torch.is_autocast_enabled():
-        input, weight = autocast(input, weight)
+        input, weight = _autocast(input, weight)
     eps, gradient = _checked(eps), out is None and needs_gradient(input, weight)
     result: Tensor = (
         normalized_with_factors(input, weight, eps)[0] if gradient else normalized(input, weight, eps, out=out)
@@ -49,9 +51,17 @@ def rms_norm_linear(
     if out is None and needs_gradient(input, norm_weight, weight):  # the backward pass needs the normalised input
         return linear(rms_norm(input, norm_weight, eps), weight)
     if out is None and torch.is_autocast_enabled():
-        input, norm_weight, weight = autocast(input, norm_weight, weight)
+        input, norm_weight, weight = _autocast(input, norm_weight, weight)
     result: Tensor = normalized_linear(input, norm_weight, weight, _checked(eps), config_name(config), out=out)
     return result
+
+
+def _autocast(input: Tensor, *weights: Tensor) -> list[Any]:
+    """A row that fp16 cannot hold is scaled down first, which its norm does not see."""
+    if torch.get_autocast_dtype("cuda") == torch.float16 and input.dtype in WIDER_THAN_HALF and input.numel():
+        largest = torch.linalg.vector_norm(input.detach(), torch.inf, -1, keepdim=True, dtype=torch.float32)
+        input = input / (largest * 2**-15).clamp(min=1)
+    return autocast(input, *weights)
 
 
 def _checked(eps: float) -> float:

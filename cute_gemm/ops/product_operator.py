@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage
 
 from cute_gemm.ops import eager
 from cute_gemm.ops.checks import result_shape
 from cute_gemm.ops.operator import Operator
-from cute_gemm.ops.watchers import watched
+from cute_gemm.ops.watchers import needs_gradient, watched
 
 
 def _run(
@@ -61,10 +60,12 @@ def _gradient(left: Tensor, right: Tensor, shape: tuple[int, ...], alpha: float,
         return _gradient(right.mT, left.mT, (*shape[:-2], shape[-1], shape[-2]), alpha, False).mT
     if len(shape) == 2 and left.ndim > 2:  # the sum over the batch is more of K
         left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
-    # `is_grads_batched` makes tensors without memory that look plain.
-    seen = torch.is_grad_enabled() or watched(left, right) or not (_has_storage(left) and _has_storage(right))
-    multiply = product.dispatched if seen else _run
-    gradient: Tensor = multiply(left, right, None, alpha)
+    arguments, differentiated, seen = (
+        (left, right, None, alpha, 1, None),
+        needs_gradient(left, right),
+        watched(left, right),
+    )
+    gradient: Tensor = product(arguments, None, differentiated, seen) if differentiated or seen else _run(*arguments)
     return gradient if gradient.shape == shape else gradient.sum_to_size(shape)
 
 

@@ -71,6 +71,8 @@ def _check_kinds(config: str | Config | None, **tensors: object) -> None:
 
 
 def _number(name: str, value: float) -> float:
+    if getattr(value, "requires_grad", False):
+        raise UsageError(f"{name} gets no gradient, so it must not require one")
     try:
         return float(value)
     except (TypeError, ValueError):

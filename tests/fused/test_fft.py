@@ -66,6 +66,13 @@ def test_the_gradient_is_torchs(device):
     assert (wide(ours) - theirs).abs().norm() < 1.5 * ROUNDING * theirs.abs().norm()
 
 
+def test_a_batch_of_upstream_gradients_gives_each_ones_own(device):
+    input, grads = signal(1, 64, device=device).requires_grad_(), signal(2, 1, 64, device=device)
+    (batched,) = torch.autograd.grad(cute_gemm.fft(input), input, grads, is_grads_batched=True)
+    (single,) = torch.autograd.grad(cute_gemm.fft(input), input, grads[1])
+    assert torch.equal(wide(batched[1]), wide(single))
+
+
 def test_blocks_grow_with_the_batch_and_each_has_the_same_work():
     few, many = (fft_step(512, items, 512) for items in (64, 65536))
     assert (many.grid[0], many.source, many.entry) == (1024 * few.grid[0], few.source, few.entry)

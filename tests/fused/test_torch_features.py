@@ -1,5 +1,7 @@
 """The fused functions under autograd, autocast, torch.compile, graphs, streams and threads, and what they refuse."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,6 +17,7 @@ from cute_gemm.ops import activations, fourier, fp8, norm
 from cute_gemm.rowwise import rowwise
 from tests.fused.samples import BRAIN, E4M3, FP8, HALF, NORM, SWIGLU, operands_of
 from tests.samples import TINY
+from tuner.worker import child_environment
 
 gpu = pytest.mark.gpu
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
@@ -169,6 +172,29 @@ def test_autocast_casts_as_for_linear():
     with torch.autocast("cuda", BRAIN):
         found = layer(input.float(), norm_weight.float(), weight, bias.float())
     assert torch.equal(found, layer(*operands))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, BRAIN])
+def test_fp16_autocast_normalises_rows_that_fp16_cannot_hold(device, dtype, monkeypatch):
+    input, weight = normal(3, 64, dtype=dtype, device=device), normal(64, dtype=HALF, device=device)
+    input[0, 0], input[1] = 1e5, input[1] * 1e9
+    exact = reference.rms_norm(input.float(), weight)
+    if device == "cpu":
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with torch.autocast("cuda", HALF):
+        found = cute_gemm.rms_norm(input, weight)
+    torch.testing.assert_close(found.float(), exact, rtol=2**-9, atol=2**-24)
+
+
+def test_an_exported_program_loads_in_a_new_process(tmp_path):
+    class Layer(torch.nn.Module):
+        forward = staticmethod(lambda x, w: cute_gemm.rms_norm(cute_gemm.linear(x, w), x[0, :6]))
+
+    torch.export.save(torch.export.export(Layer(), (meta(4, 32), meta(6, 32))), tmp_path / "layer.pt2")
+    code = "import torch, cute_gemm.operators; print(torch.export.load('layer.pt2'))"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=child_environment(), text=True)
+    assert "cute_gemm.product" in loaded
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")

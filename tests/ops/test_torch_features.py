@@ -77,6 +77,15 @@ def test_a_forward_mode_derivative_is_refused_and_not_dropped(device):
     x = whole_numbers(8, 8, device=device)
     with forward_ad.dual_level(), pytest.raises(UsageError, match="forward-mode"):
         cute_gemm.matmul(forward_ad.make_dual(x, x), x)
+    result = cute_gemm.matmul(leaf := x.clone().requires_grad_(), x)
+    with forward_ad.dual_level(), pytest.raises(UsageError, match="forward-mode"):
+        torch.autograd.grad(result, leaf, forward_ad.make_dual(x, x))
+
+
+def test_a_gradient_for_alpha_is_refused_and_not_dropped(device):
+    x = whole_numbers(8, 8, device=device)
+    with pytest.raises(UsageError, match="alpha gets no gradient"):
+        cute_gemm.addmm(x, x, x, alpha=torch.ones((), requires_grad=True))
 
 
 def test_writing_to_out_is_seen_by_autograd(device):
