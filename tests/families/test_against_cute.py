@@ -22,18 +22,23 @@ NAMES = [
     "multistage_128x64x32_w4x1_s3_p64x2.4.4:1.8.2x16_aB2M3S3_bB2M3S3_cdirect",
     "multistage_96x192x64_w2x2_s3_p32x2.4.2.4:1.8.32.2x16_aB3M3S3_bB3M3S3_cdirect",
 ]
+# More threads than one box of a transposed operand has vectors.
+CASES = [*((name, "TN") for name in NAMES), ("multistage_128x64x32_w4x2_s2_p64x32x16_aB2M3S3_bB2M3S3_cdirect", "NT")]
 
 
-def program(index, config):
+def program(index, config, form):
     m, n, k = config.tile
     dumps = [f'DUMP("{index}:mma-C", TiledMma, partition_C, (row_major<Element, {m}, {n}>()), 1);']
     for name, rows in (("A", m), ("B", n)):
         plain = f"(row_major<Element, {rows}, {k}>())"
         shared = f"tile<Element>(SmemLayout{name}{{}})(_, _, Int<0>{{}})"
+        stored, copy = plain, "GlobalToShared"
+        if form.transposed(name):
+            stored, copy = f"tile<Element>(Layout<Shape<Int<{rows}>, Int<{k}>>>{{}})", copy + name
         dumps += [
             f'DUMP("{index}:mma-{name}", TiledMma, partition_{name}, {plain}, 1);',
-            f'DUMP("{index}:from_global-{name}", GlobalToShared, partition_S, {plain}, 8);',
-            f'DUMP("{index}:to_shared-{name}", GlobalToShared, partition_D, {shared}, 8);',
+            f'DUMP("{index}:from_global-{name}", {copy}, partition_S, ({stored}), 8);',
+            f'DUMP("{index}:to_shared-{name}", {copy}, partition_D, {shared}, 8);',
             f'DUMP("{index}:from_shared-{name}", SharedToRegisters{name}, partition_S, {shared}, 8);',
         ]
     if staging := epilogue_plan(config).staging:
@@ -42,30 +47,30 @@ def program(index, config):
             f'DUMP("{index}:to_shared-C", RegistersToShared, partition_D, {shared}, 2);',
             f'DUMP("{index}:from_shared-C", SharedToGlobal, partition_S, {shared}, {staging.from_shared.width});',
         ]
-    return "\n".join([f"namespace config{index} {{", declarations(config, Form()), "void run() {", *dumps, "}}"])
+    return "\n".join([f"namespace config{index} {{", declarations(config, form), "void run() {", *dumps, "}}"])
 
 
 @pytest.fixture(scope="module")
 def cute(tmp_path_factory):
     def dump(indices):
-        programs = (program(index, parse_config(NAMES[index])) for index in indices)
+        programs = (program(index, parse_config(CASES[index][0]), Form(layout=CASES[index][1])) for index in indices)
         main = f"int main() {{ {' '.join(f'config{index}::run();' for index in indices)} }}"
         source = "\n".join(['#include "partitions.hpp"', *programs, main])
         binary = compile_for_host(source, tmp_path_factory.mktemp("cute") / "partitions", f"-I{Path(__file__).parent}")
         return subprocess.run([binary], text=True, capture_output=True, check=True).stdout
 
     with ThreadPoolExecutor() as pool:  # CuTe's own algebra takes over ten seconds a config
-        lines = "".join(pool.map(dump, (range(first, len(NAMES), 2) for first in (0, 1)))).splitlines()
+        lines = "".join(pool.map(dump, (range(first, len(CASES), 2) for first in (0, 1)))).splitlines()
     return {label: np.array(numbers, int) for label, *numbers in map(str.split, lines)}
 
 
-@pytest.mark.parametrize(("index", "name"), list(enumerate(NAMES)), ids=NAMES)
-def test_partitions_equal_cutes_element_for_element(cute, index, name):
-    config = parse_config(name)
+@pytest.mark.parametrize(("name", "layout"), CASES)
+def test_partitions_equal_cutes_element_for_element(cute, name, layout):
+    index, config = CASES.index((name, layout)), parse_config(name)
     m, n, k = config.tile
     ours = {"mma-C": config.mma.partition("C", row_major(m, n)).offsets()}
     for operand, rows in (("A", m), ("B", n)):
-        plan = operand_plan(config, operand, Form())
+        plan = operand_plan(config, operand, Form(layout=layout))
         ours[f"mma-{operand}"] = config.mma.partition(operand, row_major(rows, k)).offsets()
         ours[f"from_global-{operand}"] = plan.from_global.offsets()
         ours[f"to_shared-{operand}"] = plan.swizzle(plan.to_shared.offsets())

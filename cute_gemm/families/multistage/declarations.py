@@ -2,12 +2,12 @@
 
 from math import gcd
 
-from pycute import Layout, composition
+from pycute import Layout, composition, make_layout
 
 from cute_gemm.families.cpp import cpp_type, mma_sync_atom
 from cute_gemm.families.multistage.config import MultistageConfig
 from cute_gemm.families.multistage.plan import epilogue_plan, operand_plan
-from cute_gemm.layout.algebra import row_major
+from cute_gemm.layout.algebra import joined, row_major
 from cute_gemm.layout.copies import row_threads
 from cute_gemm.layout.mma import Operand
 from cute_gemm.layout.notation import layout_cpp
@@ -34,12 +34,13 @@ def declarations(config: MultistageConfig, form: Form) -> str:
     extents: dict[Operand, int] = {"A": m, "B": n}
     for operand, rows in extents.items():
         plan = operand_plan(config, operand, form)
-        reordered, transposed, span = operand == "B" and mma.reorders, form.transposed(operand), gcd(rows, k)
+        transposed, span = form.transposed(operand), gcd(rows, k)
+        reordered = operand == "B" and mma.reorders and not transposed
         atom = composition(plan.shared, (span if transposed else mma.tile[1] if reordered else 8, k))
         lines += [
             "",
             *([REORDERED_ROWS] * reordered),
-            *([_row_copy(f"GlobalToShared{operand}", CP_ASYNC, config.threads, span, VECTOR, down=True)] * transposed),
+            *([_transposed_copy(f"GlobalToShared{operand}", config.threads, span, k)] * transposed),
             _swizzled(f"SmemAtom{operand}", plan.swizzle, atom),
             f"using SmemLayout{operand} = decltype(tile_to_shape(\n"
             f"    SmemAtom{operand}{{}}, Shape<Int<{rows}>, Int<{k}>, Int<{config.stages}>>{{}}));",
@@ -70,10 +71,19 @@ def _swizzled(name: str, swizzle: Swizzle, layout: Layout) -> str:
     return f"using {name} = decltype(\n    {swizzle.composed_cpp(layout)});"
 
 
-def _row_copy(name: str, operation: str, threads: int, cols: int, width: int, *, down: bool = False) -> str:
-    """With `down`, vectors run along the tile's first mode."""
-    rows, across = row_threads(threads, cols, width)
-    order, vector = (Layout((across, rows)), (width, 1)) if down else (row_major(rows, across), (1, width))
+def _row_copy(name: str, operation: str, threads: int, cols: int, width: int) -> str:
+    return _copy(name, operation, row_major(*row_threads(threads, cols, width)), (1, width))
+
+
+def _transposed_copy(name: str, threads: int, span: int, k: int) -> str:
+    """Vectors run along the tile's first mode. Threads fill one box of `span` by `k`, and then the next."""
+    rows, across = row_threads(threads, span, VECTOR)
+    deep = gcd(rows, k)
+    along = joined(Layout(across), Layout(rows // deep, across * deep))
+    return _copy(name, CP_ASYNC, make_layout(along, Layout(deep, across)), (VECTOR, 1))
+
+
+def _copy(name: str, operation: str, order: Layout, vector: tuple[int, int]) -> str:
     return (
         f"using {name} = decltype(make_tiled_copy(\n"
         f"    Copy_Atom<{operation}, Element>{{}},\n"
