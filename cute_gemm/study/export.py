@@ -17,7 +17,17 @@ def standalone_source(config: Config, form: Form, gpu: Gpu, file_name: str) -> s
     # -arch=sm_90a would also make a plain sm_90 pass, which has no wgmma.
     target = f"-gencode=arch={gpu.target.replace('sm', 'compute')},code={gpu.target}"
     command = ["nvcc", "-std=c++17", "-O3", target, "--expt-relaxed-constexpr", f"-I{CUTLASS_HEADERS}"]
-    command += ["-shared", "-Xcompiler", "-fPIC", f"./{path.name}", "-o", f"lib{path.stem}.so"]
+    # Without -Bsymbolic, a program's second export would call the kernel of its first.
+    command += [
+        "-shared",
+        "-Xcompiler",
+        "-fPIC",
+        "-Xlinker",
+        "-Bsymbolic",
+        f"./{path.name}",
+        "-o",
+        f"lib{path.stem}.so",
+    ]
     comment = re.sub(r"[\x00-\x1f\\]", "?", shlex.join(command))  # a file's name must not end the comment
     return (
         f"// {config.name}, {form.dtype}, {form.layout}. Build with:\n//   {comment}\n"

@@ -1,6 +1,8 @@
 import ctypes
 import os
+import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -42,6 +44,11 @@ def test_an_export_builds_alone_and_converts_only_fp32_sums(command, tmp_path, n
 def test_every_family_exports_a_file_that_builds_alone(command, tmp_path, name):
     library = build_as_its_first_lines_say(command, tmp_path, f"{name} --arch sm_90")
     assert ctypes.CDLL(library).launch_gemm(None, None, None, 8, 4, 8, None) == 1
+    both = ":".join(str(shutil.copy(library, tmp_path / file)) for file in ("first.so", "second.so"))
+    loader = {"LD_PRELOAD": both, "LD_BIND_NOW": "1", "LD_DEBUG": "bindings"}
+    bindings = subprocess.check_output([shutil.which("true")], env=loader, stderr=subprocess.STDOUT, text=True)
+    assert "second.so" in bindings
+    assert not re.search(r"second\.so .* to .*first\.so", bindings)
 
 
 @pytest.mark.gpu
