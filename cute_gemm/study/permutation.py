@@ -1,7 +1,7 @@
 """What is the MMA permutation? Who holds which element, and what follows from that."""
 
 from pathlib import Path
-from textwrap import indent
+from textwrap import fill, indent
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,11 @@ def explain_permutation(mma: TiledMma) -> Answer:
     held = {operand: owners(mma, operand) for operand in AXES}
     adjacent = mma.partition("C", row_major(m, n)).vectorized(VECTOR)[0].width
     b_rows = (ldmatrix(mma, "B", row_major(n, k)).offsets()[0, :8] // k).tolist()
-    swizzle = Swizzle.for_rows(n, ELEMENT_BYTES)
+    staging = (
+        "where this order needs a swizzle of its own, and may have conflicts that none mends"
+        if mma.reorders
+        else f"where rows of {n} want {Swizzle.for_rows(n, ELEMENT_BYTES)}"
+    )
     widths = {operand: mma.ldmatrix_width(operand) for operand in AXES if operand != "C"}
     data: dict[str, Any] = {
         "warps": mma.warps,
@@ -63,7 +67,7 @@ def explain_permutation(mma: TiledMma) -> Answer:
             f"ldmatrix cannot reach past one such tile, so it is x{widths['A']} for A and x{widths['B']} for B.",
             f"One matrix of B is rows {', '.join(map(str, b_rows))}.",
             "Those are not adjacent, so B needs another swizzle than A, or its rows reordered as they are copied in."
-            if b_rows != list(range(8))
+            if sorted(b_rows) != list(range(8))
             else "",
         ),
         prose(
@@ -72,7 +76,7 @@ def explain_permutation(mma: TiledMma) -> Answer:
             "That is the widest store, so the epilogue needs no shared memory."
             if adjacent == VECTOR
             else f"For wider ones the epilogue passes {m}x{n} tiles ({data['epilogue_bytes']:,} bytes) through shared "
-            f"memory, where rows of {n} want {swizzle}.",
+            f"memory, {staging}.",
         ),
         "Each cell is two adjacent elements, as thread:value of the first.",
         *(_grid(mma, operand, *held[operand]) for operand in AXES),
@@ -112,7 +116,8 @@ def _plot(mma: TiledMma, threads: dict[Operand, Offsets], path: Path) -> None:
         if max(height, *widths) <= LABELLED:
             rows, pairs = np.indices(grid[:, ::2].shape)
             label_points(axes, 2 * pairs + 0.5, rows, grid[:, ::2], points=7)
-        axes.set_title(_title(mma, operand).replace(", ", ",\n"), fontsize=9)
-    title = f"{extents_text(mma.warps)} warps, permutation {mma.permutation}: a colour a warp, thread 0 in yellow"
+        axes.set_title(fill(_title(mma, operand), max(12, 130 * grid.shape[1] // sum(widths))), fontsize=9)
+    colours = "a colour a warp" + " (8 in turn)" * (mma.warps[0] * mma.warps[1] > 8)
+    title = f"{extents_text(mma.warps)} warps, permutation {mma.permutation}: {colours}, thread 0 in yellow"
     panels[0].figure.suptitle(title)
     save(panels[0], path)

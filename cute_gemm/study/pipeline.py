@@ -12,6 +12,8 @@ from cute_gemm.runtime.gpu import Gpu
 from cute_gemm.study.answer import Answer, prose, table
 
 COLUMNS = 72
+GEFORCE = (86, 89, 120)
+HALF_RATE = "These times are for tensor cores at full rate. A GeForce sums in fp32 at half of it, which doubles them."
 LOADS, MMAS, STALLS = "shared to registers", "MMA", "waiting"
 
 
@@ -100,6 +102,7 @@ def explain_pipeline(config: MultistageConfig, gpu: Gpu, latency_ns: float) -> A
             f"A copy has {chosen.hidden_ns:,.0f} ns of MMA work to land in, which",
             "hides the latency." if chosen.hidden_ns >= latency_ns else "does not hide the latency.",
             f"The fewest stages that hide it are {enough}." if enough else "No stage count does.",
+            HALF_RATE * (gpu.capability in GEFORCE),
             f"Memory's own need is another: to deliver {gpu.bandwidth_gbs:,.0f} GB/s it must have {needed:,} bytes",
             "in flight an SM at all times. The table has the peak, which lasts only until a copy lands.",
         ),

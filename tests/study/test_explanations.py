@@ -39,6 +39,11 @@ def test_32x32x16_is_1x2x1_repeats_with_the_ptx_manuals_owners(command):
     assert answer["threads"]["A"][9][10] == answer["threads"]["B"][1][10] == 5
 
 
+def test_the_usual_advice_is_not_given_where_a_reordering_makes_it_false(command):
+    assert "want Swizzle" not in " ".join(command.text("mma --permutation '(2,4,4):(1,8,2)'").split())
+    assert "not adjacent" not in " ".join(command.text("mma --warps 1x1 --permutation '(2,2,2):(1,4,2)'").split())
+
+
 def test_a_reordering_gives_8_adjacent_columns_and_scatters_the_rows_of_b(command):
     answer = command.json("mma --warps 4x1 --permutation '(2,4,4):(1,8,2)'")
     assert answer["threads"]["C"][0] == [0] * 8 + [1] * 8 + [2] * 8 + [3] * 8

@@ -36,6 +36,8 @@ def _against_conflicts(trials: pd.DataFrame, column: str) -> Axes:
         decade = 10 ** (len(str(excess[excess > 0].min())) - 1)
         axes.set_xscale("symlog", linthresh=decade, linscale=0.4)
         axes.set_xlim(-0.3 * decade, 1.5 * excess.max())
+    else:
+        axes.set(xlim=(-0.3, 1), xticks=[0])
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlabel("Excess shared-memory wavefronts a launch (predicted)")
     axes.grid(alpha=0.25)
