@@ -24,6 +24,15 @@ def _path(problem: Problem, gpu: Gpu) -> Path:
 def store(problem: Problem, gpu: Gpu, config: Config) -> None:
     with replaced(_path(problem, gpu)) as draft:
         draft.write_text(json.dumps({"config": config.name}) + "\n", encoding="utf-8")
+    _announce()
+
+
+def forget(problem: Problem, gpu: Gpu) -> None:
+    _path(problem, gpu).unlink(missing_ok=True)
+    _announce()
+
+
+def _announce() -> None:
     for listener in listeners:
         listener()
 

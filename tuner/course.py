@@ -34,7 +34,8 @@ def run_course(workshop: Workshop, order: Order) -> Result:
             runner = Runner(problem, workshop.builder, measurers, journal, progress)
             findings = _find(workshop, order, runner)
             if measurers:
-                adoption = adopt(findings.winner, problem, workshop.builder, measurers[0], findings.last_race)
+                race, trials = findings.last_race, journal.trials.values()
+                adoption = adopt(findings.winner, problem, workshop.builder, measurers[0], race, trials)
             if not (adoption and adoption.failure):
                 break
             runner.disqualify(adoption.failure)  # and the others race again

@@ -39,7 +39,7 @@ class Race(FakeGpu):
         ((10, 10.4), None, "a tie"),
         ((20, 10), None, "a loss"),
         ((None, 20), None, "keeps"),
-        ((10, None), None, "it failed here (all wrong)"),
+        ((10, None), WINNER, "failed here (all wrong)"),
     ],
 )
 def test_a_winner_is_stored_only_if_it_beats_the_present_choice_side_by_side(times, stored, words):
@@ -56,6 +56,21 @@ def test_a_stored_winner_is_the_one_to_beat_and_needs_no_race_with_itself():
     assert f"keeps {WINNER.name}" in adopt(other, PROBLEM, FakeBuilder(), race).line
     assert race.calls == [[other.name, WINNER.name]]
     assert winners.stored(PROBLEM, GPU) == WINNER
+
+
+@pytest.mark.parametrize(("times", "wins"), [((10, None, 10, 20), True), ((10, None, 10, 5), False)])
+def test_a_stored_winner_that_fails_is_deleted_and_the_cost_models_choice_is_then_the_one_to_beat(times, wins):
+    winners.store(PROBLEM, GPU, replace(WINNER, stages=5))
+    assert "is deleted" in adopt(WINNER, PROBLEM, FakeBuilder(), Race(*times)).line
+    assert winners.stored(PROBLEM, GPU) == (WINNER if wins else None)
+
+
+def test_a_stored_winner_that_failed_in_the_sweep_gets_no_second_chance(tmp_path, monkeypatch):
+    install(monkeypatch, FakeGpu)  # under which 64 rows are wrong
+    pins = {"tile": "64x128x32", "warps": "2x2", "permutation": "32x32x16", "swizzle": "3,3,3", "swizzle_c": "2,3,3"}
+    winners.store(PROBLEM, GPU, replace(WINNER, tile=(64, 128, 32)))
+    assert tuner.tune(PROBLEM, stages=3, out=tmp_path, **pins).best is None
+    assert winners.stored(PROBLEM, GPU) is None
 
 
 def test_fp16_sums_are_never_stored():
