@@ -1,6 +1,7 @@
 """Which config to try next: the cost model's favourites, a few at random, then optuna's TPE."""
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 import optuna
@@ -44,7 +45,12 @@ class Search:
 
     @property
     def remaining(self) -> int:
-        return max(0, min(self.budget - self.spent, int(self._untried.sum())))
+        return max(len(self._favourites), min(self.budget - self.spent, int(self._untried.sum())))
+
+    @property
+    def _favourites(self) -> np.ndarray:
+        """Those still untried. They are due even where a narrower search has spent the budget."""
+        return np.flatnonzero(self._untried[: ceil(FAVOURITE_SHARE * self.budget)])
 
     def take(self, name: str, *, searched: bool) -> Config:
         """One that an earlier run or another machine has chosen."""
@@ -65,7 +71,7 @@ class Search:
             return None
         progress = self.spent / self.budget
         untried = np.flatnonzero(self._untried)
-        if progress < FAVOURITE_SHARE:
+        if len(self._favourites):
             index = int(untried[0])
         elif progress < FAVOURITE_SHARE + RANDOM_SHARE:
             index = int(self._random.choice(untried))

@@ -106,8 +106,15 @@ def test_a_one_factor_row_of_an_earlier_sweep_can_win_a_narrower_one(tmp_path):
 
 def test_wider_stages_and_more_trials_reuse_what_was_measured(tmp_path):
     sweep(tmp_path, FakeGpu(), stages="3")
-    sweep(tmp_path, FakeGpu(), budget=30, stages="2..6")
-    assert len(set(searched(tmp_path))) == len(searched(tmp_path)) == 30
+    sweep(tmp_path, FakeGpu(), budget=50, stages="2..6")  # with room for its favourites
+    assert len(set(searched(tmp_path))) == len(searched(tmp_path)) == 50
+
+
+def test_a_narrow_sweep_does_not_cost_a_wider_one_its_favourites(tmp_path):
+    sweep(tmp_path / "clean", FakeGpu())
+    sweep(tmp_path / "narrowed", FakeGpu(), stages="3", swizzle="none")
+    sweep(tmp_path / "narrowed", FakeGpu(), swizzle=("none", "2,3,3", "3,3,3"))
+    assert searched(tmp_path / "clean")[0] in searched(tmp_path / "narrowed")
 
 
 @pytest.mark.parametrize("change", [{"fresh": True}, {"identity": "another GPU"}])
