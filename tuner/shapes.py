@@ -86,13 +86,16 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
                 found.append((doubt, (index, separator, headings)))
     if not found:
         raise UsageError(f"none of its first {MAX_TITLE_LINES} lines names the columns m, n and k")
-    return min(found, key=itemgetter(0))[1]
+    _, (_, *best) = min(found, key=itemgetter(0))
+    return next(header for _, header in found if [*header[1:]] == best)  # rows may stand above its repeat
 
 
 def _is_comment(header: list[str], cells: list[str]) -> bool:
-    """A name may start with # too, and then has sizes beside it."""
-    sizes = sum(heading in SIZES and cell[:1].isdigit() for heading, cell in zip(header, cells, strict=False))
-    return cells[0].startswith("#") and (header[0] in SIZES or sizes < 2)
+    """A name may start with # too, and then has sizes beside it. So do a spreadsheet's errors."""
+    if not cells[0].startswith("#") or re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", cells[0]):
+        return False
+    sizes = [cell for heading, cell in zip(header, cells, strict=False) if heading in SIZES]
+    return header[0] in SIZES or sum(bool(re.fullmatch(r"[0-9][0-9\W_eE]*", cell)) for cell in sizes) < 2
 
 
 def _records(lines: list[str], start: int, separator: str) -> Iterator[Record]:
@@ -132,6 +135,10 @@ def _row(line: int, header: list[str], cells: list[str], separator: str, default
     # The first column may have no heading, as pandas saves its index.
     if any(cell and not heading for heading, cell in zip_longest(header[1:], cells[1:])):
         raise UsageError(f"it has a cell under no heading; put text that holds {separator!r} in quotes")
+    if separator == " " and len(cells) < len(header) and not set(header) <= set(COLUMNS):
+        raise UsageError(
+            f"it has {len(cells)} cells under {len(header)} words, so which is which is unclear; use commas"
+        )
     given = {heading: cell for heading, cell in zip(header, cells, strict=False) if cell}
     if missing := [size for size in SIZES if size not in given]:
         raise UsageError(f"{missing[0]} is missing")

@@ -33,9 +33,10 @@ def read(text):
         "m   n     k     batch dtype layout name\n"
         "16  4.096E+03  1.02400e3  2     fp16  TT     up\n# the smallest\n 8 8 8 \n",
         "m,n,k,batch,dtype,layout,name,,\r16,4096,1024,2,fp16,TT,up,,\rm,n,k,batch,dtype,layout,name,,\r8,8,8,,,,,,\r",
-        "# name,m,n,k,batch,dtype,layout\nup,16,4096,1024,2,fp16,TT\n# attention: q, k, v, o\n,8,8,8",
+        "# name,m,n,k,batch,dtype,layout\nup,16,4096,1024,2,fp16,TT\n# attention: q, k, v, o\n# llama, 8b, 70b\n,8,8,8",
+        "# m,n,k,batch,dtype,layout,name\n16,4096,1024,2,fp16,TT,up\nm,n,k,batch,dtype,layout,name\n8,8,8",
         "# m, n, k\nname,m,n,k,batch,dtype,layout\nup,16,4096,1024,2,fp16,TT\n,8,8,8",
-        "layer m n k batch dtype layout name\n0 16 4096 1024 2 fp16 TT up\n# these are the 2 small ones\n1 8 8 8",
+        'layer m n k batch dtype layout name\n0 16 4096 1024 2 fp16 TT up\n# the 2 small ones\n1 8 8 8 1 bf16 TN ""',
         "|name|m|n|k|batch|dtype|layout|\n|---|--:|--:|--:|:-:|---|---|\n|up|16|4096|1024|2|fp16|TT|\n| |8|8|8|",
     ],
 )
@@ -75,6 +76,9 @@ def test_what_a_csv_writer_saves_comes_back(rows, separator, quoting):
         ("name,m,n,k,date\n# 1,2,3,4\n# a note\nTotal,2,3,4", "line 4: 'Total' looks like a sum"),
         ("m,n,k,m\n1,2,3,4", "two columns 'm'"),
         ("m,n,k,batch_size\n1,2,3,4", "the column 'batch'"),
+        ("# columns: m n k batch\n16 4096 4096 8", "4 cells under 5 words"),
+        ("m,n,k\n#DIV/0!,2,3\n1,2,3", "line 2: m must be"),
+        ("name,m,n,k\n#N/A,#N/A,#N/A,4096", "line 2: m must be"),
         ("m,n,k,num_batches\n1,2,3,4", "the column 'batch'"),
         ("m,n,k,a_t,b_t\n1,2,3,true,false", "the column 'layout'"),
         ("m,n,k,transA\n1,2,3,N", "the column 'layout'"),
