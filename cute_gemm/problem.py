@@ -143,7 +143,12 @@ class Problem:
     @property
     def slug(self) -> str:
         """For the names of files."""
-        return "-".join([self.shape, self.dtype, *self._unusual]).replace(" ", "")
+        return f"{self.shape}-{self.kind_slug}"
+
+    @property
+    def kind_slug(self) -> str:
+        """All but the shape."""
+        return "-".join([self.dtype, *self._unusual]).replace(" ", "")
 
     @property
     def _unusual(self) -> list[str]:

@@ -28,7 +28,7 @@ def tune_rows(workshop: Workshop, path: Path, rows: list[Row], defaults: Problem
             raise UsageError(f"{path}: line {row.line}: {error}") from None
     parent = "" if path.absolute().parent == Path.cwd() else f"{path.absolute().parent.name}-"
     stem = re.sub(r"[^\w.]+", "-", parent + path.stem)[-50:]
-    folder = workshop.folder(f"shapes-{stem}{defaults.slug.removeprefix(defaults.shape)}")
+    folder = workshop.folder(f"shapes-{stem}-{defaults.kind_slug}")
     summary = Summary(path.name, workshop.gpu.name, [Outcome(row) for row in rows], folder)
 
     problems = list(dict.fromkeys(row.problem for row in rows))

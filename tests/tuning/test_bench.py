@@ -166,7 +166,7 @@ def test_odd_cases_meet_torch_compile_once_in_their_final_race(card, tmp_path, m
     *earlier, last = (compiled for problem, _, compiled in card.races if problem.m == 2047)
     assert last
     assert not any(earlier)
-    folder = tmp_path / "sm-90-bench-odd-given-bf16"
+    folder = tmp_path / "sm-90-bench-odd-given-bf16-NT-batch2"
     text = (folder / "report.md").read_text()
     assert "Against torch.compile the mean is 0.80x: 1 lost. torch.compile was not timed in 1 case." in text
     assert all(cell in text for cell in ("0.80x, **a loss**", "not contiguous", "`no C compiler`", "9x9x9 NT batch 2"))
@@ -199,6 +199,29 @@ def test_fused_cases_are_judged_against_the_faster_of_eager_torch_and_the_compil
     assert "swiglu has 0.80x (worst 0.80x) the speed of torch, and untuned 0.80x" in capsys.readouterr().out
     text = (tmp_path / "sm-90-bench-fused-bf16" / "report.md").read_text()
     assert all(part in text for part in ("# Against torch", "0.80x, **a loss**", " 50% ", " 31.25 ", "bench fused --d"))
+
+
+@pytest.mark.parametrize("groups", [["fused"], ["nf4", "nf4_other"], []])
+def test_an_interrupt_before_some_groups_began_still_leaves_a_report(groups, card, tmp_path, monkeypatch):
+    def measure(problem, builds, rounds):
+        if card.races and problem != card.races[0][0]:
+            raise KeyboardInterrupt
+        return FakeCard.measure(card, problem, builds, rounds)
+
+    monkeypatch.setattr(card, "measure", measure)
+    assert main(["bench", *groups, "--trials", "1", "--out", str(tmp_path)]) == 130
+    assert pd.read_csv(next(tmp_path.glob("*/cases.csv")))["latency_us"].count() == 1
+    assert "did not finish" in next(tmp_path.glob("*/report.md")).read_text()
+
+
+def test_an_interrupt_after_the_probes_alone_replaces_no_report(result, card, tmp_path, monkeypatch):
+    def run(*_):
+        yield Problem(1, 8, 8), next(iter(result.outcomes.values()))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Contest, "run", run)
+    assert main(["bench", "--shape", "64x64x64", "--out", str(tmp_path / "out")]) == 130
+    assert not list(tmp_path.glob("out/*/*"))
 
 
 def test_a_case_with_no_search_times_only_the_cost_models_choice_once():

@@ -24,7 +24,8 @@ def standing(rows: pd.DataFrame) -> str:
     for op, part in timed.groupby("op", sort=False):
         tuned, untuned = mean_and_worst(part["speed"]), mean_and_worst(part["untuned"])
         sentences.append(f"{op} has {tuned} the speed of torch, and untuned {untuned}.")
-    sentences += [f"Tuned, {tally(Counter(timed['standing']))}."] * (not timed.empty)
+    if not timed.empty:
+        sentences.append(f"Tuned, {tally(Counter(timed['standing']))}.")
     if absences := int(timed["compiled_failure"].count()):
         sentences.append(f"torch.compile was not timed in {counted(absences, 'case')}.")
     return " ".join(sentences)

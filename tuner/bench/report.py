@@ -35,7 +35,7 @@ SIDE_RATIOS = {"untuned_ratio": "Untuned", "serial_ratio": "No dependent launch"
 
 
 def write_report(result: Benchmark) -> None:
-    peer = "torch" if set(result.groups) <= set(FUSED) else "cuBLAS"
+    peer = "torch" if all(name in FUSED or _fused(result, name) for name in result.groups) else "cuBLAS"
     blocks = [f"# Against {peer} on {result.gpu.name}, in {result.dtype} with fp32 sums"]
     for name in result.groups:
         if name in DROP_IN:

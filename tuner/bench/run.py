@@ -47,7 +47,7 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path, recorded: Path
     if set(FUSED) <= set(named):
         named = [ALL_FUSED, *(name for name in named if name not in FUSED)]
     short = ["all", *(name for name in named if name not in USUAL)] if set(groups) > set(USUAL) else named
-    folder = out / "-".join([card_slug(gpu), "bench", *short, dtype])
+    folder = out / "-".join([card_slug(gpu), "bench", *short, groups[GIVEN][0].kind_slug if GIVEN in groups else dtype])
     folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad --out costs no measurements
 
     command = _command(named, groups.get(GIVEN, []), dtype, trials, recorded)
@@ -70,7 +70,8 @@ def benchmark(groups: Groups, dtype: str, trials: int, out: Path, recorded: Path
                 m, n, k = parse_extents(defaults.SHAPE, "MxNxK")
                 measure_tuning(result.tuning, groups[TUNING], Problem(m, n, k, dtype), folder, worker, bars)
         finally:  # an interrupted run keeps what it finished
-            if reported := result.timed or bool(result.figures or result.tuning.duels or result.tuning.failure):
+            cases = result.timed and any(case in result.outcomes for cases in groups.values() for case in cases)
+            if reported := cases or bool(result.figures or result.tuning.duels or result.tuning.failure):
                 write_report(result)
     if not reported:
         raise SetupError(f"every config failed; the first: {next(iter(result.outcomes.values())).tried[0].reason}")
