@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from tuner.limits import require_memory
 from tuner.report.answer import headline
 from tuner.report.shapes import write_summary
 from tuner.shapes import Row
-from tuner.stored import save
+from tuner.stored import load, save
 from tuner.summary import Outcome, Summary
 from tuner.workshop import Order, Workshop
 
@@ -29,7 +31,7 @@ def tune_rows(workshop: Workshop, path: Path, rows: list[Row], defaults: Problem
     parent = "" if path.absolute().parent == Path.cwd() else f"{path.absolute().parent.name}-"
     stem = re.sub(r"[^\w.]+", "-", parent + path.stem)[-50:]
     folder = workshop.folder(f"shapes-{stem}-{defaults.kind_slug}")
-    summary = Summary(path.name, workshop.gpu.name, [Outcome(row) for row in rows], folder)
+    summary = Summary(path.name, workshop.gpu.name, _earlier(rows, folder), folder)
 
     problems = list(dict.fromkeys(row.problem for row in rows))
     orders = map(workshop.accept, problems)
@@ -43,6 +45,14 @@ def tune_rows(workshop: Workshop, path: Path, rows: list[Row], defaults: Problem
         save(summary)
         write_summary(summary)
     return summary
+
+
+def _earlier(rows: list[Row], folder: Path) -> list[Outcome]:
+    """An earlier run's lines stand until this one replaces them, as their reports do."""
+    known = {}
+    with suppress(UsageError):  # there is none to read
+        known = {outcome.row.problem: outcome for outcome in load(folder, Summary).outcomes}
+    return [replace(known.get(row.problem, Outcome(row)), row=row) for row in rows]
 
 
 def _tune(workshop: Workshop, order: Order) -> Callable[[Row], Outcome]:

@@ -168,3 +168,17 @@ def test_a_summary_reads_back_as_its_problems_and_other_runs_leave_it_alone(tmp_
         [Problem(24, 2048, 512, dtype, op="swiglu"), Problem(24, 512, 1024, dtype)]
         for dtype in ("bf16", "fp16", "bf16")
     ]
+
+
+def test_an_interrupted_second_run_keeps_the_lines_that_it_did_not_reach(tmp_path, monkeypatch):
+    class Interrupted(FakeGpu):
+        def prepare(self, problem):
+            if problem.m == 4096:
+                raise KeyboardInterrupt
+
+    monkeypatch.setenv("CUTE_GEMM_CACHE", str(tmp_path / "cache"))
+    (path := tmp_path / "model.csv").write_text("m,n,k\n2048,2048,512\n4096,1024,256\n")
+    for gpu, status in ((FakeGpu, 0), (Interrupted, 130)):
+        install(monkeypatch, gpu)
+        assert main(["--shapes", str(path), "--quick", "--fresh", "--out", str(tmp_path)]) == status
+        assert pd.read_csv(next(tmp_path.glob("*/summary.csv")))["status"].tolist() == ["ok", "ok"]
